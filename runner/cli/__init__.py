@@ -1,0 +1,58 @@
+"""The `runner` command. A subcommand's module is imported only when it runs, which keeps `--help` quick."""
+
+import sys
+from importlib import import_module
+
+import click
+
+from runner import __version__
+from runner.errors import UserError, explain_os_error
+
+EXIT_FAILED, EXIT_USAGE, EXIT_GATE, EXIT_INTERRUPTED = 1, 2, 3, 130
+
+# Each is a module of this package that defines `command`.
+COMMANDS = {
+    "run": "Run specs, and compare their experiments.",
+    "check": "Validate specs, and list their experiments.",
+    "leaderboard": "Merge reports into a leaderboard.",
+    "compare": "Check a run for regressions against an earlier one.",
+    "init": "Write a starter spec for a model.",
+    "schema": "Print the JSON Schema of specs, for editors.",
+    "doctor": "Check this machine, and say how to mend each fault.",
+    "images": "Build and list container images.",
+    "cache": "List and prune cached artifacts.",
+    "trace": "Convert, inspect, record and publish operator traces.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except UserError as error:
+            click.echo(f"error: {error}", err=True)
+            sys.exit(EXIT_USAGE)
+        except BrokenPipeError:
+            raise  # click ends quietly.
+        except OSError as error:
+            click.echo(f"error: {explain_os_error(error)}", err=True)
+            sys.exit(EXIT_FAILED)
+        except KeyboardInterrupt:
+            click.echo("interrupted", err=True)
+            sys.exit(EXIT_INTERRUPTED)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="evenbench")
+def main() -> None:
+    """Find which way of running a model to ship: what it gains, what it costs in quality, and how sure that is."""

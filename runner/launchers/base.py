@@ -1,0 +1,64 @@
+"""What the engine asks of a launcher. Every launcher runs `python -m runner.worker`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runner.progress import Progress
+
+# Takes bytes as they come, on any thread. They are chunks, not lines.
+Sink = Callable[[bytes], None]
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a worker is given. It sees every path under the host's name for it, and the Hub cache besides."""
+
+    label: str
+    backend: str
+    image: str | None = None
+    gpus: tuple[str, ...] = ()  # UUIDs. With none, the worker must see no GPU.
+    cpus: tuple[int, ...] = ()
+    readable: tuple[Path, ...] = ()
+    writable: tuple[Path, ...] = ()
+    online: bool = False  # Only an online worker gets a network and the Hub token.
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+
+class Handle(ABC):
+    """A started worker. It ends by itself when its standard input closes."""
+
+    image_id: str | None = None
+
+    @abstractmethod
+    def send(self, data: bytes) -> None:
+        """Write to the worker's standard input. Raises OSError if it is gone."""
+
+    @abstractmethod
+    def pids(self) -> set[int]:
+        """The host's ids of the worker's processes. Called every second or so, so it must be cheap."""
+
+    @abstractmethod
+    def ending(self) -> tuple[str, bool]:
+        """Once its output has ended: how ("was killed by SIGKILL"), and whether for want of memory."""
+
+    @abstractmethod
+    def stop(self) -> None:
+        """End all its processes now, and remove what was made for it. Never raises; may be called twice."""
+
+
+class WorkerLauncher(ABC):
+    name: str
+
+    @abstractmethod
+    def prepare(self, needs: Needs, progress: Progress) -> None:
+        """Get what `start` will need, such as an image. Raises UserError if that cannot be had."""
+
+    @abstractmethod
+    def start(self, needs: Needs, output: Sink, log: Sink) -> Handle:
+        """Start a worker. `output` gets its standard output, then b"" at the end; `log` gets its standard error."""
+
+    def clear_leftovers(self) -> int:
+        """Remove what runs that have died left behind, and only that. Returns how many things that was."""
+        return 0

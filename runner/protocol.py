@@ -1,0 +1,69 @@
+"""The messages between engine and worker: one JSON object a line, on the worker's standard input and output.
+
+A request names a stage, and the worker runs it in a process of its own. That process sends `progress` and `notice`
+events, then a `result` or an `error`. Once it has ended the worker sends `exit`. The `launch` stage instead stays
+after its result, and answers further requests until `end`. A worker keeps no state: each stage gets an assignment.
+"""
+
+from typing import Any, Literal
+
+from runner.records import Artifact, Record
+from runner.spec.model import Job
+
+VERSION = 1
+MAX_MESSAGE_BYTES = 64 * 10**6
+
+# For each phase or series, the milliseconds of each counted call.
+Samples = dict[str, list[float]]
+
+
+class Model(Record):
+    """A fetched model. With `no_weights`, its folder may hold only the config."""
+
+    name: str
+    folder: str
+    revision: str | None  # The Hub commit.
+    digest: str  # Changes whenever the content does.
+    no_weights: bool = False
+    trust_remote_code: bool = False
+    seed: int = 0
+    # The `describe` stage adds the rest, so that later stages need not import transformers.
+    task: str = ""
+    config: dict[str, Any] = {}  # With the library's defaults filled in.
+    input_names: list[str] = []
+    vocab_size: int = 0
+    pad_id: int = 0
+    max_length: int | None = None
+
+
+class Assignment(Record):
+    """All that a stage knows. The engine adds the result of each stage for the next."""
+
+    job: Job
+    device: Literal["cpu", "cuda"]
+    gpus: list[str] = []  # UUIDs.
+    cache: str
+    scratch: str  # This experiment's own folder, for the length of the run.
+    baseline_scratch: str | None = None  # Set for a candidate, once the baseline is scored.
+    model: Model | None = None
+    data_digest: str | None = None  # Of the scored data and the calibration data.
+    encoded: str | None = None  # The folder of the encoded dataset.
+    calibration: str | None = None  # The folder of the encoded calibration rows; its name is a hash of them.
+    artifact: Artifact | None = None
+
+
+class Request(Record):
+    op: str
+    assignment: Assignment | None = None
+    arguments: dict[str, Any] = {}
+    fresh: bool = False  # Start a new interpreter instead of forking.
+
+
+class Event(Record):
+    kind: Literal["ready", "progress", "notice", "result", "error", "exit"]
+    body: dict[str, Any] = {}
+
+
+def encode(message: Request | Event) -> bytes:
+    # The leading newline closes whatever a killed process left half written.
+    return b"\n" + message.model_dump_json().encode() + b"\n"

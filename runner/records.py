@@ -1,0 +1,83 @@
+"""What workers find out. These travel in messages and are stored in reports, so a field may only be added."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class Notice(Record):
+    """A warning: what was seen and its likely cause, the figure behind it, and what to do."""
+
+    code: str
+    message: str
+    remedy: str
+    figure: float | None = None
+
+
+class Artifact(Record):
+    """What was measured, which is also what to ship."""
+
+    path: str
+    size_mb: float | None = None
+    cached: bool | None = None  # None where nothing had to be built.
+    details: dict[str, Any] = {}
+
+
+class Runtime(Record):
+    """What a loaded model really got, read back from its library."""
+
+    device: str  # `cpu` or `cuda`
+    dtype: str
+    threads: int
+    provider: str | None = None
+    details: dict[str, Any] = {}
+
+
+class Cost(Record):
+    """What loading, or one phase, takes. `methods` says how each figure was obtained."""
+
+    peak_ram_mb: float | None = None
+    vram_allocated_mb: float | None = None
+    vram_reserved_mb: float | None = None
+    vram_used_mb: float | None = None
+    energy_j: float | None = None  # Per sample; for loading, in all.
+    throttled: list[str] = []
+    methods: dict[str, str] = {}
+
+
+class ChangedExample(Record):
+    """An example on which a candidate and the baseline answer differently."""
+
+    row: int
+    text: str
+    label: str | None = None
+    baseline: str
+    candidate: str
+
+
+class Quality(Record):
+    """Scores, and the comparison with the baseline's on the same examples."""
+
+    metric: str | None = None  # None where the data has no labels.
+    score: float | None = None
+    examples: int
+    metrics: dict[str, float] = {}
+    counts: dict[str, int] = {}  # Such as `truncated` and `unlabelled`.
+    method: dict[str, Any] = {}  # Such as the batch size, the window and the stride.
+    score_delta: float | None = None
+    score_delta_low: float | None = None
+    score_delta_high: float | None = None
+    agreement: float | None = None
+    agreement_low: float | None = None
+    agreement_high: float | None = None
+    against_baseline: dict[str, float] = {}  # Such as `kl_divergence`.
+    baseline_score: float | None = None
+    gained: int | None = None
+    lost: int | None = None
+    changed: int | None = None
+    changed_examples: list[ChangedExample] = []  # The first few; `changed_file` has all.
+    changed_file: str | None = None  # Beside the report.

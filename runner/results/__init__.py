@@ -1,0 +1,1 @@
+"""Reports, their store and statistics, and all that is derived from them."""

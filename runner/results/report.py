@@ -1,0 +1,112 @@
+"""The report: all that is known of one experiment in one run."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from runner.records import Artifact, Cost, Notice, Quality, Record, Runtime
+from runner.results.operators import OperatorResults
+
+FORMAT_VERSION = 1
+
+Status = Literal["ok", "failed", "timeout", "out_of_memory", "interrupted", "skipped"]
+Verdict = Literal["faster", "slower", "same", "unclear"]
+# Milliseconds, by launch, then by round, then by call.
+RawSamples = list[list[list[float]]]
+
+
+class Latency(Record):
+    count: int
+    mean_ms: float
+    p50_ms: float
+    p50_low_ms: float | None = None  # A 95% interval over launches.
+    p50_high_ms: float | None = None
+    p90_ms: float | None = None
+    p99_ms: float | None = None
+
+
+class Speedup(Record):
+    """The baseline's time over this one's, with a 95% interval."""
+
+    value: float
+    low: float
+    high: float
+    verdict: Verdict
+
+
+class Phase(Record):
+    """`baseline_samples` has the same launches and rounds as `samples`."""
+
+    latency: Latency | None = None
+    throughput: float | None = None
+    throughput_unit: str | None = None
+    speedup: Speedup | None = None
+    cost: Cost | None = None
+    token_latency: Latency | None = None  # For `decode`: the time from one token to the next.
+    samples: RawSamples = []
+    baseline_samples: RawSamples = []
+    token_samples: RawSamples = []
+
+
+class ShapeResult(Record):
+    """The sizes are empty for operators, whose one phase sums up many calls."""
+
+    batch_size: int | None = None
+    sequence_length: int | Literal["dataset"] | None = None
+    new_tokens: int | None = None
+    status: Status = "interrupted"
+    reason: str | None = None
+    pairing: Literal["interleaved", "alternating"] | None = None
+    first_call_ms: float | None = None
+    tokenization_ms: float | None = None  # Per batch, where the dataset's rows are timed. Not part of the latency.
+    phases: dict[str, Phase] = {}
+
+
+class Environment(Record):
+    """What really ran."""
+
+    runner_version: str
+    launcher: str | None = None
+    launcher_reason: str | None = None
+    image_id: str | None = None
+    hardware: str | None = None  # The GPU's name, or the CPU's with the number of CPUs used.
+    device: str | None = None
+    cpu: str | None = None
+    cpus: list[int] = []
+    cpu_flags: list[str] = []
+    gpus: list[dict[str, Any]] = []
+    isolation: dict[str, Any] | None = None
+    platform: str | None = None
+    versions: dict[str, str] = {}
+    model_revision: str | None = None
+    model_digest: str | None = None
+    data_digest: str | None = None
+    runtime: Runtime | None = None
+
+
+class Report(Record):
+    """A report says `interrupted` until its experiment ends, so that a killed run leaves the truth behind."""
+
+    format_version: int = FORMAT_VERSION
+    spec: str
+    run: str
+    experiment: str
+    baseline: str
+    position: int = 0  # In the spec.
+    started_at: datetime
+    finished_at: datetime | None = None
+    status: Status = "interrupted"
+    reason: str | None = None
+    model: str | None = None
+    task: str | None = None
+    dataset: str | None = None
+    backend: str
+    quantization: str | None = None
+    config: dict[str, Any]  # The resolved job, as plain data, so that it opens whatever becomes of spec keys.
+    environment: Environment
+    artifact: Artifact | None = None
+    load_s: float | None = None
+    load_cost: Cost | None = None
+    quality: Quality | None = None
+    shapes: list[ShapeResult] = []
+    operators: OperatorResults | None = None
+    warnings: list[Notice] = []

@@ -1,0 +1,1 @@
+"""Specs: TOML to frozen, validated experiments. Nothing here has side effects."""

@@ -1,0 +1,54 @@
+"""The keys that every `[[experiment]]` has, whatever its backend."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from runner.spec.fields import Count, Device, Dtype, Location, Lower, Table, Text, is_local
+from runner.spec.gate import Gate
+
+
+class Experiment(Table):
+    """One way of running the model. The first of a spec is the baseline."""
+
+    backend: Annotated[str, Lower] = Field(description="The library that runs the model.")
+    name: Text | None = Field(None, max_length=200, description="Its name in reports. Default: the backend's.")
+    model: Location | None = Field(None, description="Another model than the spec's: a Hub id, folder or `.onnx` file.")
+    revision: Text | None = Field(None, description="The revision of this experiment's model.")
+    device: Device | None = Field(None, description="Another device than the spec's.")
+    only_on: Annotated[Literal["cpu", "cuda"], Lower] | None = Field(
+        None, description="Leave the experiment out on the other kind of device."
+    )
+    dtype: Dtype = Field("fp32", description="The type of weights and arithmetic.")
+    threads: Count | None = Field(None, description="CPU threads. Default: one per usable physical core.")
+    timeout: float = Field(3600, gt=0, le=10**6, description="Seconds that any one stage may take.")
+    image: Text | None = Field(None, description="A container image to use instead of ours.")
+    gate: Gate | None = Field(None, description="Overrides keys of the spec's `[gate]`.")
+
+    @property
+    def label(self) -> str:
+        return self.name or self.backend
+
+    def local_paths(self) -> list[str]:
+        """What a container must be able to read."""
+        return [self.model] if self.model and is_local(self.model) else []
+
+    def refusal(self, device: str) -> str | None:
+        """Why these options cannot run on `device` (`cpu` or `cuda`), with the fix; None if they can."""
+        return None
+
+    def describe_quantization(self) -> str | None:
+        """A few words for the leaderboard, such as `dynamic int8`."""
+        return None
+
+    def calibration_rows(self) -> "CalibrationRows | None":
+        """The rows that building needs, if it needs any."""
+        return None
+
+
+class CalibrationRows(Table):
+    """Where calibration takes its rows."""
+
+    path: Location | None = Field(None, description="A Hub id, folder or file. Default: the spec's dataset.")
+    split: Text | None = Field(None, description="The split. Default: `train` where there is one.")
+    samples: Count = Field(128, description="How many rows, as a seeded sample.")

@@ -1,0 +1,116 @@
+"""The base of every table in a spec, and the kinds of value that recur."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
+
+T = TypeVar("T")
+
+_DTYPES = {"float32": "fp32", "f32": "fp32", "float16": "fp16", "f16": "fp16", "half": "fp16", "bfloat16": "bf16"}
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
+_FILE_SUFFIX = re.compile(r"\.(csv|tsv|txt|jsonl?|ndjson|parquet|conll|onnx|py|gz)$", re.IGNORECASE)
+
+
+def clean_key(key: object) -> str:
+    return str(key).strip().lower().replace("-", "_")
+
+
+def clean_keys(table: Mapping[Any, Any]) -> dict[str, Any]:
+    """`Backend` and `batch-size` can only mean one thing, so they are accepted."""
+    cleaned: dict[str, Any] = {}
+    for key, value in table.items():
+        if clean_key(key) in cleaned:
+            raise ValueError(f"`{key}` is given twice, in different spellings; remove one")
+        cleaned[clean_key(key)] = value
+    return cleaned
+
+
+class Table(BaseModel):
+    """A frozen table of settings. An unknown key is an error."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _clean_keys(cls, given: Any) -> Any:
+        return clean_keys(given) if isinstance(given, Mapping) else given
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where relative paths start: at the spec, but in the working folder for values typed on the command line."""
+
+    folder: Path = field(default_factory=Path.cwd)
+    typed: frozenset[str] = frozenset()
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _dtype(value: Any) -> Any:
+    return _DTYPES.get(_lower(value), _lower(value)) if isinstance(value, str) else value
+
+
+def _no_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number, not true or false")
+    return value
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _path_as_text(value: Any) -> Any:
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(value, str) and re.search(r"[\x00-\x1f]", value):
+        raise ValueError("holds a backslash that TOML read as an escape; write the path with forward slashes")
+    return value
+
+
+def _locate(text: str, info: ValidationInfo) -> str:
+    """An absolute path if `text` names a file or folder, else the Hub id or URL as it is."""
+    if info.context == "resolved" or re.match(r"(https?|hf)://", text):
+        return text
+    origin = info.context if isinstance(info.context, Origin) else Origin()
+    starts = [Path.cwd(), origin.folder] if text in origin.typed else [origin.folder]
+    paths = [start / os.path.expanduser(form) for start in starts for form in (text, text.replace("\\", "/"))]  # noqa: PTH111
+    for path in paths:
+        if os.path.exists(path):  # noqa: PTH110 - unlike Path.exists, it never raises
+            return os.path.abspath(path)  # noqa: PTH100 - resolving a link would lose the file's name
+    if _HUB_ID.fullmatch(text) and not _FILE_SUFFIX.search(text):
+        return text
+    if re.match(r"[A-Za-z]:[\\/]", text):
+        raise ValueError(f"{text} is a path on a Windows drive; give it relative to the spec, or as /mnt/c/... in WSL")
+    raise ValueError(f"there is no file or folder {os.path.normpath(paths[0])}; a relative path starts at the spec")
+
+
+def _must_exist(text: str) -> str:
+    if not is_local(text):
+        raise ValueError(f"there is no file or folder {text}; a relative path starts at the spec")
+    return text
+
+
+def is_local(location: str) -> bool:
+    """Whether a validated location is a path, and not a Hub id or a URL."""
+    return location.startswith("/")
+
+
+Lower = BeforeValidator(_lower)
+Count = Annotated[int, Field(ge=1, le=2**31 - 1), BeforeValidator(_no_bool)]
+Whole = Annotated[int, Field(ge=0, le=2**32 - 1), BeforeValidator(_no_bool)]
+Amount = Annotated[float, Field(ge=0), BeforeValidator(_no_bool)]
+Text = Annotated[str, Field(min_length=1)]
+Several = Annotated[tuple[T, ...], BeforeValidator(_listed)]
+Dtype = Annotated[Literal["fp32", "fp16", "bf16"], BeforeValidator(_dtype)]
+Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d{1,3})?)$"), Lower]
+Location = Annotated[Text, BeforeValidator(_path_as_text), AfterValidator(_locate)]
+LocalPath = Annotated[Location, AfterValidator(_must_exist)]

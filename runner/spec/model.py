@@ -1,0 +1,74 @@
+"""A whole spec, and the job that it gives each experiment."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from runner.spec.backends import AnyExperiment
+from runner.spec.dataset import Dataset
+from runner.spec.experiment import Experiment
+from runner.spec.fields import Device, Location, Lower, Table, Text, Whole, is_local
+from runner.spec.gate import Gate
+from runner.spec.launcher import Launcher
+from runner.spec.operators import Operators
+from runner.spec.timing import Timing
+
+TaskName = Literal["text-classification", "token-classification", "question-answering", "text-generation"]
+
+
+class Common(Table):
+    """The keys that all experiments of a spec share."""
+
+    model: Location | None = Field(None, description="A Hub id or a folder. Required, except for operators.")
+    revision: Text | None = Field(None, description="A branch, tag or commit of a Hub model.")
+    task: Annotated[TaskName, Lower] | None = Field(None, description="Inferred from the model if left out.")
+    device: Device = Field("auto", description="`auto`, `cpu`, `cuda` or `cuda:N`.")
+    scenario: Annotated[Literal["inference", "training", "operators"], Lower] = Field(
+        "inference", description="What one timed step is."
+    )
+    no_weights: bool = Field(False, description="Use random weights, and download only the model's config.")
+    trust_remote_code: bool = Field(False, description="Allow the model's own Python code to run.")
+    seed: Whole = Field(0, description="Seeds inputs, samples, random weights and the order of turns.")
+    dataset: Dataset | None = Field(None, description="The data to score on.")
+    timing: Timing = Field(default_factory=Timing, description="The shapes to time.")
+    operators: Operators | None = Field(None, description="The operator calls to benchmark.")
+    launcher: Launcher = Field(default_factory=Launcher, description="Where workers run.")
+    gate: Gate | None = Field(None, description="What candidates must meet.")
+
+
+class Job(Common):
+    """One experiment, with its overrides of `model`, `revision`, `device` and `gate` applied."""
+
+    experiment: AnyExperiment
+    onnx_file: str | None = None  # The user's own graph. `model` then gives the tokenizer and the labels.
+
+    def local_paths(self) -> list[str]:
+        """What a container must be able to read."""
+        tables = [table for table in (self.dataset, self.operators, self.experiment) if table]
+        paths = [path for table in tables for path in table.local_paths()]
+        if self.model and is_local(self.model):
+            paths.append(self.model)
+        if self.onnx_file:
+            paths.append(str(Path(self.onnx_file).parent))  # Its weights may lie beside it.
+        return list(dict.fromkeys(paths))
+
+
+class Spec(Common):
+    """One comparison: a baseline and its candidates."""
+
+    name: Text = Field("spec", max_length=200, description="Its name in results. Default: the file's.")
+    experiment: tuple[AnyExperiment, ...] = Field(min_length=1, description="The first is the baseline.")
+
+    def job(self, experiment: Experiment) -> Job:
+        shared = {key: getattr(self, key) for key in Common.model_fields}
+        onnx_file = experiment.model if (experiment.model or "").lower().endswith(".onnx") else None
+        if onnx_file and (Path(onnx_file).parent / "config.json").is_file():
+            shared |= {"model": str(Path(onnx_file).parent), "revision": None}
+        elif experiment.model and not onnx_file:
+            shared |= {"model": experiment.model, "revision": None}
+        shared["revision"] = experiment.revision or shared["revision"]
+        shared["device"] = experiment.device or self.device
+        if experiment.gate:
+            shared["gate"] = (self.gate or Gate()).model_copy(update=experiment.gate.model_dump(exclude_none=True))
+        return Job.model_construct(experiment=experiment, onnx_file=onnx_file, **shared)

@@ -1,0 +1,33 @@
+"""The options of the `pytorch` backend."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from runner.spec.experiment import Experiment
+from runner.spec.fields import Count, LocalPath, Lower
+
+
+class PyTorch(Experiment):
+    """Runs the model in PyTorch, as transformers loads it."""
+
+    backend: Annotated[Literal["pytorch"], Lower] = Field("pytorch", description="Selects this backend.")
+    inference_mode: bool = Field(True, description="Use `torch.inference_mode`; if false, `torch.no_grad`.")
+    compile: bool = Field(False, description="Use `torch.compile`.")
+    tf32: bool = Field(False, description="On CUDA, allow TF32 in fp32 matrix products and convolutions.")
+    attention: Annotated[Literal["eager", "sdpa", "flash_attention_2", "flex_attention"], Lower] | None = Field(
+        None, description="The attention implementation. Default: the model's."
+    )
+    mixed_precision: Annotated[Literal["fp16", "bf16"], Lower] | None = Field(
+        None, description="Training only: autocast to this type."
+    )
+    gradient_accumulation: Count = Field(1, description="Training only: split each step's batch into this many parts.")
+    kernels: LocalPath | None = Field(None, description="Operators only: a folder of kernels to compare.")
+
+    def local_paths(self) -> list[str]:
+        return [*super().local_paths(), *([self.kernels] if self.kernels else [])]
+
+    def refusal(self, device: str) -> str | None:
+        if self.tf32 and device != "cuda":
+            return 'tf32 exists only on CUDA; remove it, or add only_on = "cuda"'
+        return None

@@ -1,0 +1,10 @@
+"""Everything that runs inside the container."""
+
+import os
+
+# These libraries read their settings when they are imported, so they are set before any is.
+os.environ.update(
+    ORT_DISABLE_TELEMETRY="1",
+    OPENVINO_TELEMETRY_OPTOUT="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+)

@@ -1,0 +1,11 @@
+"""Scenarios. Each is a module of its name that defines `SCENARIO`."""
+
+from importlib import import_module
+
+from runner.worker.context import Context
+from runner.worker.scenarios.base import Scenario
+
+
+def scenario_for(context: Context) -> Scenario:
+    scenario: Scenario = import_module(f"{__name__}.{context.job.scenario}").SCENARIO(context)
+    return scenario

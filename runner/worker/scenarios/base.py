@@ -1,0 +1,47 @@
+"""What a scenario does: it says what one timed step is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from runner.protocol import Samples
+from runner.records import Cost, Runtime
+
+# Repeats some work, each call of which handles the given number of samples, and returns what it takes.
+Track = Callable[[Callable[[], object], int], Cost]
+
+
+class Step(ABC):
+    """One case, ready to run."""
+
+    # For each phase: how much one call gets done, and the unit of that per second, such as (8, "samples/s").
+    work: dict[str, tuple[float, str]]
+    batch_size: int = 1
+    # Where calls differ, as real rows do: every slice has this many, so that all experiments time the same ones.
+    calls_per_slice: int | None = None
+
+    @abstractmethod
+    def run(self) -> Samples:
+        """One step: a sample for each phase. A series named `token` may go with the `decode` phase."""
+
+    def seek(self, call: int) -> None:  # noqa: B027
+        """Where calls differ: make the next one the one of this number."""
+
+    def costs(self, track: Track) -> dict[str, Cost]:
+        """What each phase takes."""
+        return dict.fromkeys(self.work, track(self.run, self.batch_size))
+
+
+class Scenario(ABC):
+    """Made from a context, in a launch. Making it loads the model, and is what `load_s` measures."""
+
+    @abstractmethod
+    def runtime(self) -> Runtime: ...
+
+    @abstractmethod
+    def step(self, case: dict[str, Any]) -> Step:
+        """Make a case ready, without running it. A case is a `Shape` as plain data, or an operator call."""
+
+    def allocator_peaks(self) -> tuple[int, int] | None:
+        """See `Session.allocator_peaks`."""
+        return None

@@ -1,0 +1,26 @@
+"""All that a backend is told about a task."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Batch = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    dtype: str  # numpy's name for it.
+    dynamic_axes: tuple[str, ...]  # The names of its leading axes that may vary, such as ("batch", "sequence").
+
+
+@dataclass(frozen=True)
+class Signature:
+    """Inputs are keyword arguments of the transformers model, and outputs are fields of what it returns."""
+
+    auto_class: str  # Such as `AutoModelForSequenceClassification`.
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    stateful: bool = False  # A decoder with a key-value cache, whose sessions can `generate`.

@@ -1,0 +1,78 @@
+"""Reads what later stages must know of a model, and refuses shapes that it cannot take. Loads no weights."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from runner.errors import UserError
+from runner.protocol import Model
+from runner.spec.model import Job
+from runner.worker.context import Context, versions
+
+_TASK_OF_HEAD = {
+    "ForSequenceClassification": "text-classification",
+    "ForTokenClassification": "token-classification",
+    "ForQuestionAnswering": "question-answering",
+    "ForCausalLM": "text-generation",
+    "LMHeadModel": "text-generation",
+}
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt", "vocab.json", "*.model")
+# These count positions from the padding index on, so two of their position embeddings are never used.
+_OFFSET_POSITIONS = ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer", "data2vec-text")
+
+
+def run(context: Context) -> dict[str, Any]:
+    model = context.model
+    key = {"model": model.digest, "code": model.trust_remote_code, "recipe": 1, **versions("transformers")}
+    facts = context.cache.get("described", key, lambda _: _read(model)).details
+    described = model.model_copy(update=facts | {"task": context.job.task or _infer_task(model.name, facts["config"])})
+    _check_shapes(context.job, described)
+    return described.model_dump()
+
+
+def _read(model: Model) -> dict[str, Any]:
+    from transformers import AutoConfig, AutoTokenizer
+
+    try:
+        config = AutoConfig.from_pretrained(model.folder, trust_remote_code=model.trust_remote_code)
+    except (ValueError, OSError) as error:
+        if "trust_remote_code" in str(error):
+            raise UserError(f"{model.name} runs its own code; if you trust it, set trust_remote_code = true") from error
+        raise UserError(f"the config.json of {model.name} cannot be used: {str(error).splitlines()[0]}") from error
+    text = config.get_text_config()
+    names = ["input_ids", "attention_mask", *(["token_type_ids"] if getattr(text, "type_vocab_size", 0) > 1 else [])]
+    pad_id = getattr(text, "pad_token_id", None)
+    if not model.no_weights and any(any(Path(model.folder).glob(name)) for name in _TOKENIZER_FILES):
+        tokenizer = AutoTokenizer.from_pretrained(model.folder, trust_remote_code=model.trust_remote_code)
+        pad_id = tokenizer.pad_token_id if pad_id is None else pad_id
+        if config.model_type == "xlnet":  # It reads segments, but its config does not say so.
+            names.append("token_type_ids")
+    limit = getattr(text, "max_position_embeddings", None) or -1
+    return {
+        "config": json.loads(config.to_json_string(use_diff=False)),
+        "input_names": names,
+        "vocab_size": getattr(text, "vocab_size", 0),
+        "pad_id": pad_id or 0,
+        "max_length": limit - 2 * (config.model_type in _OFFSET_POSITIONS) if limit > 0 else None,
+    }
+
+
+def _infer_task(name: str, config: dict[str, Any]) -> str:
+    architectures = config.get("architectures") or []
+    for head, task in _TASK_OF_HEAD.items():
+        if any(architecture.endswith(head) for architecture in architectures):
+            return task
+    tasks = ", ".join(dict.fromkeys(_TASK_OF_HEAD.values()))
+    kind = ", ".join(architectures) or "no architecture named"
+    raise UserError(f"the task of {name} ({kind}) cannot be inferred; set `task` to one of: {tasks}")
+
+
+def _check_shapes(job: Job, model: Model) -> None:
+    generates = model.task == "text-generation" and job.scenario == "inference"
+    if job.timing.new_tokens and not generates:
+        raise UserError(f"timing.new_tokens is for generating text, and this is {model.task}; remove it")
+    for shape in job.timing.shapes(generates=generates):
+        prompt = 1 if shape.sequence_length == "dataset" else shape.sequence_length
+        if model.max_length and prompt + (shape.new_tokens or 0) > model.max_length:
+            asked = f"sequence_length {prompt}" + (f" plus new_tokens {shape.new_tokens}" if shape.new_tokens else "")
+            raise UserError(f"{asked} is beyond the limit of {model.name}, {model.max_length} tokens; ask for fewer")

@@ -1,0 +1,1 @@
+"""Trackers: the clock, memory and energy."""

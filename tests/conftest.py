@@ -1,0 +1,34 @@
+"""Fixtures that tests of every part share."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import runner.worker  # noqa: F401 - turns the libraries' telemetry off before any test imports them
+
+ROOT = Path(__file__).parent.parent
+pytest_plugins = ["tests.support.models"]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(tmp_path_factory):
+    """Tests share one cache, but never the user's, and do not queue behind the user's runs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RUNNER_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("RUNNER_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
+        patch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public datasets, which may not be shipped with the project."""
+    folder = Path(os.environ.get("RUNNER_TEST_DATA", ROOT.parent / "shared" / "data")).resolve()
+    if not folder.is_dir():
+        pytest.skip(f"no test data at {folder}; set RUNNER_TEST_DATA")
+    return folder
