@@ -1,0 +1,69 @@
+"""What NVML tells of a GPU at work: the memory in use, and whether its clocks were held down."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from runner import gpus
+from runner.records import Cost
+from runner.worker.trackers.base import Meter
+from runner.worker.trackers.ram import ProcessTree
+
+# NVML's other reasons, such as being idle or having clocks set by hand, are no fault.
+_THROTTLE_REASONS = {
+    "nvmlClocksEventReasonSwPowerCap": "power cap",
+    "nvmlClocksEventReasonHwPowerBrakeSlowdown": "power brake",
+    "nvmlClocksEventReasonSwThermalSlowdown": "temperature",
+    "nvmlClocksEventReasonHwThermalSlowdown": "temperature",
+    "nvmlClocksEventReasonHwSlowdown": "hardware slowdown",
+}
+
+
+def used_bytes(handles: Sequence[Any]) -> int | None:
+    """By all processes."""
+    readings = [gpus.ask(gpus.nvml().nvmlDeviceGetMemoryInfo, handle) for handle in handles]
+    return sum(reading.used for reading in readings if reading) if readings and all(readings) else None
+
+
+class VramMeter(Meter):
+    """`unloaded` is what the GPUs held before the model was loaded."""
+
+    def __init__(self, handles: Sequence[Any], unloaded: int | None) -> None:
+        self._library = gpus.nvml()
+        self._handles = handles
+        self._unloaded = unloaded
+        self._tree = ProcessTree() if gpus.shares_host_pids() else None
+        self._ours = self._growth = 0
+
+    def sample(self) -> None:
+        if self._unloaded is not None and (used := used_bytes(self._handles)) is not None:
+            self._growth = max(self._growth, used - self._unloaded)
+        if self._tree:
+            pids = {os.getpid(), *self._tree.descendants()}
+            lists = (gpus.ask(self._library.nvmlDeviceGetComputeRunningProcesses, each) for each in self._handles)
+            ours = [process for processes in lists for process in processes or () if process.pid in pids]
+            self._ours = max(self._ours, sum(process.usedGpuMemory or 0 for process in ours))
+
+    def write(self, cost: Cost) -> None:
+        if used := self._ours or self._growth:
+            cost.vram_used_mb = used / 1e6
+            source = "our processes' memory" if self._ours else "the GPU's used memory, less that before loading"
+            cost.methods["vram_used_mb"] = f"NVML, sampled: {source}"
+
+
+class ThrottleMeter(Meter):
+    def __init__(self, handles: Sequence[Any]) -> None:
+        self._library = gpus.nvml()
+        self._handles = handles
+        self._reasons: int | None = None
+
+    def sample(self) -> None:
+        for handle in self._handles:
+            if (reasons := gpus.ask(self._library.nvmlDeviceGetCurrentClocksEventReasons, handle)) is not None:
+                self._reasons = (self._reasons or 0) | reasons
+
+    def write(self, cost: Cost) -> None:
+        if self._reasons is not None:
+            seen = {words for bit, words in _THROTTLE_REASONS.items() if self._reasons & getattr(self._library, bit)}
+            cost.throttled = sorted(seen)
+            cost.methods["throttled"] = "NVML, sampled: the reasons for clock events"
