@@ -1,25 +1,179 @@
 """The options of the `onnxruntime` backend."""
 
-from typing import Annotated, Literal
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, model_validator
 
-from runner.spec.experiment import Experiment
-from runner.spec.fields import Lower, Several, Table, Text
+from runner.spec.experiment import CalibrationRows, Experiment
+from runner.spec.fields import Amount, Count, Lower, Several, Table, Text, is_local
+
+# What `exclude` takes besides patterns.
+KINDS = ("layer_norm", "gelu", "softmax", "residual", "embeddings")
+# The operators that each mode can quantize. Static quantization takes any.
+_OPERATORS = {
+    "dynamic": ("MatMul", "Gemm", "Gather", "Conv", "LSTM", "Attention", "EmbedLayerNormalization"),
+    "weight-only": ("MatMul", "Gemm", "Gather"),
+}
+# Provider options that follow from other keys, or from the run.
+_MANAGED_OPTIONS = {
+    "device_id": "`device`",
+    "use_tf32": "`tf32`",
+    "trt_fp16_enable": "`dtype`",
+    "trt_bf16_enable": "`dtype`",
+    "trt_int8_enable": "`quantization`",
+    "trt_engine_cache_path": "RUNNER_CACHE",
+    "trt_timing_cache_path": "RUNNER_CACHE",
+}
+
+
+def _hyphenated(value: Any) -> Any:
+    return value.strip().lower().replace("_", "-").replace("minmax", "min-max") if isinstance(value, str) else value
+
+
+def _whole(value: Any) -> Any:
+    return int(value) if isinstance(value, str) and value.strip().isdecimal() else value
+
+
+def _kind(value: Any) -> Any:
+    """`LayerNorm` and `layer norm` can only mean the kind."""
+    letters = "".join(c for c in str(value).lower() if c not in " _-").removesuffix("s")
+    return next((kind for kind in KINDS if kind.replace("_", "").removesuffix("s") == letters), value)
+
+
+def _named(key: str) -> BeforeValidator:
+    """`quantization = "dynamic"` is short for `{ mode = "dynamic" }`."""
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+class Calibration(CalibrationRows):
+    """How static quantization finds the range of each activation."""
+
+    method: Annotated[Literal["min-max", "percentile", "entropy"], BeforeValidator(_hyphenated)] = Field(
+        "percentile", description="The extremes, a percentile, or the range that loses least information."
+    )
+    percentile: Amount | None = Field(
+        None, gt=50, le=100, description="For `percentile`: the percentage kept at either end. Default: 99.99."
+    )
+    moving_average: Amount | None = Field(
+        None, gt=0, le=1, description="For `min-max`: average the rows' extremes, with this weight on each new row."
+    )
+
+    @model_validator(mode="after")
+    def _keys_fit_method(self) -> Self:
+        for key, method in (("percentile", "percentile"), ("moving_average", "min-max")):
+            if getattr(self, key) is not None and self.method != method:
+                raise ValueError(f'`{key}` does nothing for {self.method}; remove it, or set method = "{method}"')
+        return self
 
 
 class Quantization(Table):
-    """How the exported graph is quantized."""
+    """How the graph is quantized."""
 
-    mode: Annotated[Literal["dynamic"], Lower] = Field("dynamic", description="When activation scales are found.")
-    exclude: Several[Text] = Field((), description="Patterns of node names to keep in floating point.")
+    mode: Annotated[Literal["dynamic", "static", "weight-only"], BeforeValidator(_hyphenated)] = Field(
+        "dynamic", description="Activations get scales at each call, or from calibration, or stay in floating point."
+    )
+    bits: Annotated[Literal[4, 8], BeforeValidator(_whole)] = Field(8, description="Per weight. 4 is for `weight-only`.")
+    block_size: Annotated[Literal[16, 32, 64, 128, 256], BeforeValidator(_whole)] | None = Field(
+        None, description="For `weight-only`: how many weights share a scale. Default: 32."
+    )
+    operators: Several[Text] | None = Field(
+        None, min_length=1, description="The ONNX operator types to quantize. Default: `MatMul`, `Gemm` and `Gather`."
+    )
+    per_channel: bool = Field(True, description="A scale for each output channel, and for each row of an embedding.")
+    reduce_range: bool | None = Field(
+        None, description="Use 7 bits of each weight. Default: only on x86 CPUs without VNNI, where 8 can overflow."
+    )
+    exclude: Several[Annotated[Text, BeforeValidator(_kind)]] = Field(
+        (), description=f"What stays in floating point: patterns of node names, or the kinds {', '.join(KINDS)}."
+    )
+    calibration: Annotated[Calibration, _named("method")] | None = Field(
+        None, description="For `static`: the rows and the method."
+    )
+
+    @model_validator(mode="after")
+    def _keys_fit_mode(self) -> Self:
+        weight_only = self.mode == "weight-only"
+        misfits = {
+            "bits = 4": self.bits == 4 and not weight_only,
+            "`block_size`": self.block_size is not None and not weight_only,
+            "`calibration`": self.calibration is not None and self.mode != "static",
+            "`reduce_range`": self.reduce_range and weight_only,
+            "per_channel = false": not self.per_channel and weight_only,
+        }
+        if misfit := next((key for key, found in misfits.items() if found), None):
+            raise ValueError(f"{misfit} does not apply to {self.mode} quantization; remove it, or change `mode`")
+        return self
+
+    @model_validator(mode="after")
+    def _operators_fit_mode(self) -> Self:
+        known = _OPERATORS.get(self.mode, ())
+        for name in self.operators or ():
+            if known and name.lower() not in map(str.lower, known):
+                hint = "".join(f" did you mean {near}?" for near in get_close_matches(name, known, n=1))
+                raise ValueError(f"{self.mode} quantization cannot take {name};{hint} it takes {', '.join(known)}")
+        return self
 
 
 class OnnxRuntime(Experiment):
     """Exports the model to ONNX, and runs that file in ONNX Runtime."""
 
     backend: Annotated[Literal["onnxruntime"], Lower] = Field("onnxruntime", description="Selects this backend.")
-    quantization: Quantization | None = Field(None, description="Quantize the graph.")
+    opset: Count = Field(17, ge=14, le=20, description="The ONNX operator set of the export.")
+    prune: bool = Field(True, description="Drop the exported graph's work on tokens that no output depends on.")
+    optimization: Annotated[Literal["none", "basic", "extended", "all"], Lower] = Field(
+        "all", description="How far ONNX Runtime optimizes the graph as it loads it."
+    )
+    quantization: Annotated[Quantization, _named("mode")] | None = Field(None, description="Quantize the graph.")
+    provider: Annotated[Literal["cuda", "tensorrt"], Lower] | None = Field(
+        None, description="The execution provider on a GPU. Default: `cuda`."
+    )
+    provider_options: dict[str, bool | int | float | str] = Field(
+        {}, description="Options of that provider, by ONNX Runtime's names."
+    )
+    tf32: bool = Field(False, description="On CUDA, allow TF32 in fp32 matrix products and convolutions.")
+
+    @model_validator(mode="after")
+    def _can_run_somewhere(self) -> Self:
+        if self.dtype == "bf16":
+            raise ValueError('ONNX Runtime lacks bf16 kernels for these graphs; use fp16 on CUDA, or backend = "pytorch"')
+        if self.dtype == "fp16" and self.quantization and self.quantization.mode != "weight-only":
+            raise ValueError(f"{self.quantization.mode} quantization starts from fp32; remove `dtype`")
+        for option in self.provider_options.keys() & _MANAGED_OPTIONS.keys():
+            raise ValueError(f"the provider option `{option}` is set for you; use {_MANAGED_OPTIONS[option]} instead")
+        return self
+
+    def local_paths(self) -> list[str]:
+        rows = self.calibration_rows()
+        return [*super().local_paths(), *([rows.path] if rows and rows.path and is_local(rows.path) else [])]
+
+    def refusal(self, device: str) -> str | None:
+        return self._refusal_on_cuda() if device == "cuda" else self._refusal_on_cpu()
 
     def describe_quantization(self) -> str | None:
-        return f"{self.quantization.mode} int8" if self.quantization else None
+        return f"{self.quantization.mode} int{self.quantization.bits}" if self.quantization else None
+
+    def calibration_rows(self) -> Calibration | None:
+        if self.quantization and self.quantization.mode == "static":
+            return self.quantization.calibration or Calibration()
+        return None
+
+    def _refusal_on_cpu(self) -> str | None:
+        fix = 'remove it, or add only_on = "cuda"'
+        if self.dtype == "fp16":
+            return f'on a CPU, ONNX Runtime would compute dtype = "fp16" in fp32; {fix}'
+        key = next((key for key in ("provider", "provider_options", "tf32") if getattr(self, key)), None)
+        return f"`{key}` is for a GPU; {fix}" if key else None
+
+    def _refusal_on_cuda(self) -> str | None:
+        mode = self.quantization and self.quantization.mode
+        if mode == "dynamic":
+            return (
+                "dynamic int8 has no CUDA kernels, so it would run on the CPU; "
+                'use dtype = "fp16" instead, or add only_on = "cpu"'
+            )
+        if mode == "static" and self.provider != "tensorrt":
+            return 'the CUDA provider computes static int8 in floats; set provider = "tensorrt", or only_on = "cpu"'
+        if mode == "weight-only" and self.provider == "tensorrt":
+            return 'TensorRT cannot run weight-only graphs; set provider = "cuda"'
+        return None

@@ -1,0 +1,53 @@
+"""The `pytorch` backend: the model as transformers loads it. Importing this package does not import torch."""
+
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+
+from runner.errors import UserError
+from runner.records import Artifact
+from runner.worker.backends.base import Backend, Examples, Session
+from runner.worker.context import versions
+from runner.worker.signature import Signature
+
+
+class PyTorchBackend(Backend):
+    def preload(self) -> None:
+        import_module(f"{__name__}.session")
+        import_module("transformers.models.auto.modeling_auto")
+        import_module("transformers.modeling_utils")
+        if (model := self.context.assignment.model) and (kind := model.config.get("model_type")):
+            from transformers.models.auto.configuration_auto import model_type_to_module_name
+
+            name = model_type_to_module_name(kind)
+            with suppress(ImportError):  # A model that brings its own code has no such module.
+                import_module(f"transformers.models.{name}.modeling_{name}")
+
+    def versions(self) -> dict[str, str]:
+        found = versions("torch", "transformers")
+        if missing := {"torch", "transformers"} - found.keys():
+            raise UserError(f"{min(missing)} is not installed; install evenbench with its `pytorch` extra")
+        return found | versions("triton", "flash-attn")
+
+    def build(self, signature: Signature, examples: Examples) -> Artifact:
+        from runner.worker.backends.pytorch.compiling import warm_compiler
+
+        model = self.context.model
+        cached = warm_compiler(self.context, signature, examples)
+        return Artifact(path=model.folder, size_mb=None if model.no_weights else _size_mb(model.folder), cached=cached)
+
+    def load(self, artifact: Artifact, signature: Signature) -> Session:
+        from runner.worker.backends.pytorch.session import TorchSession
+
+        return TorchSession(self.context, signature)
+
+
+def _size_mb(folder: str) -> float | None:
+    """Of the weights that transformers reads: it prefers safetensors where there are both kinds."""
+    for pattern in ("model*.safetensors", "pytorch_model*.bin"):
+        if size := sum(file.stat().st_size for file in Path(folder).glob(pattern)):
+            return size / 1e6
+    return None
+
+
+BACKEND = PyTorchBackend

@@ -1,0 +1,68 @@
+"""A model loaded in PyTorch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from runner.records import Runtime
+from runner.worker.backends.base import Session
+from runner.worker.backends.pytorch import compiling
+from runner.worker.backends.pytorch.runtime import allocator_peaks, configure, read_runtime
+from runner.worker.context import Context
+from runner.worker.modeling import load_model
+from runner.worker.signature import Array, Batch, Signature
+
+
+class TorchSession(Session):
+    def __init__(self, context: Context, signature: Signature) -> None:
+        self._options = options = configure(context)
+        self._signature = signature
+        self._device = context.device
+        self._guard = torch.inference_mode if options.inference_mode else torch.no_grad
+        self.model = load_model(
+            context, signature, dtype=options.dtype, attention=options.attention, device=context.device
+        )
+        self._by_shape = compiling.compile_model(context, self.model) if options.compile else {}
+
+    def runtime(self) -> Runtime:
+        runtime = read_runtime(self.model)
+        with self._guard():
+            runtime.details |= {"inference_mode": torch.is_inference_mode_enabled(), "compile": self._options.compile}
+        return runtime
+
+    def bind(self, batch: Batch) -> Callable[[], Any]:
+        inputs = self._inputs(batch)
+        model = self._by_shape.get(next(iter(batch.values())).shape, self.model)
+        guard, on_gpu = self._guard, self._device == "cuda"
+
+        def call() -> Any:
+            with guard():
+                returned = model(**inputs)
+            if on_gpu:
+                torch.cuda.synchronize()
+            return returned
+
+        if on_gpu:
+            torch.cuda.synchronize()  # The copies of the inputs are no part of the first call.
+        return call
+
+    def to_numpy(self, returned: Any) -> Batch:
+        tensors = {tensor.name: returned[tensor.name].cpu() for tensor in self._signature.outputs}
+        return {name: (value.float() if value.is_floating_point() else value).numpy() for name, value in tensors.items()}
+
+    def bind_generate(self, batch: Batch, new_tokens: int) -> Callable[[Callable[[], None]], Array]:
+        from runner.worker.backends.pytorch.generation import bind_generate
+
+        return bind_generate(self.model, batch, new_tokens, device=self._device, guard=self._guard)
+
+    def allocator_peaks(self) -> tuple[int, int] | None:
+        return allocator_peaks(self._device)
+
+    def _inputs(self, batch: Batch) -> dict[str, Any]:
+        inputs = {name: torch.tensor(array, device=self._device) for name, array in batch.items()}
+        if self._signature.stateful:
+            inputs["use_cache"] = False
+            # Padding on the left must not shift the positions of the tokens after it.
+            inputs.setdefault("position_ids", (inputs["attention_mask"].cumsum(-1) - 1).clamp(min=0))
+        return inputs

@@ -1,0 +1,92 @@
+"""Makes the transformers model that a backend runs, exports or trains."""
+
+from typing import Any
+
+import torch
+import transformers
+
+from runner.errors import UserError
+from runner.protocol import Model
+from runner.worker.context import Context
+from runner.worker.signature import Signature
+
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+_JITTER = 0.002  # A tenth of the spread that most models give their weights at the start.
+
+
+def load_model(
+    context: Context, signature: Signature, *, dtype: str = "fp32", attention: str | None = None, device: str = "cpu"
+) -> Any:
+    """The model in evaluation mode. With `no_weights`, its weights are random and the same in every process."""
+    model = context.model
+    transformers.logging.disable_progress_bar()
+    auto_class = getattr(transformers, signature.auto_class)
+    options = {"dtype": DTYPES[dtype], "attn_implementation": attention, "trust_remote_code": model.trust_remote_code}
+    try:
+        options["config"] = _config(model, signature)
+        with torch.random.fork_rng(devices=[0] if device == "cuda" else []):
+            torch.manual_seed(model.seed)
+            module = _random(auto_class, options, device) if model.no_weights else _trained(context, auto_class, options)
+    except (ValueError, OSError, ImportError) as error:
+        raise _explain(error, model, attention) from error
+    return module.to(device).eval()
+
+
+def dtype_of(module: Any) -> str:
+    """The type of most of its weights, by the spec's name. Some models keep a few layers in fp32."""
+    sizes: dict[Any, int] = {}
+    for parameter in module.parameters():
+        sizes[parameter.dtype] = sizes.get(parameter.dtype, 0) + parameter.numel()
+    commonest = max(sizes, key=sizes.__getitem__)
+    return next((name for name, dtype in DTYPES.items() if dtype == commonest), str(commonest))
+
+
+def _config(model: Model, signature: Signature) -> Any:
+    config = transformers.AutoConfig.from_pretrained(model.folder, trust_remote_code=model.trust_remote_code)
+    config.return_dict = True
+    config.output_hidden_states = config.output_attentions = False
+    if hasattr(config, "use_cache"):
+        config.use_cache = signature.stateful
+    if not signature.stateful and getattr(config, "pad_token_id", None) is None:
+        config.pad_token_id = model.pad_id  # A decoder that classifies finds each row's end by it.
+    return config
+
+
+def _trained(context: Context, auto_class: Any, options: dict[str, Any]) -> Any:
+    from safetensors import SafetensorError
+
+    try:
+        module, found = auto_class.from_pretrained(
+            context.model.folder, output_loading_info=True, ignore_mismatched_sizes=True, **options
+        )
+    except SafetensorError as error:
+        raise OSError(f"its weights are damaged ({error})") from error
+    missing = sorted({*found["missing_keys"], *(name for name, *_ in found["mismatched_keys"])})
+    if missing and context.job.scenario != "training":  # Training a new head on a base model is usual.
+        listed = ", ".join(missing[:3]) + (f" and {len(missing) - 3} more" if len(missing) > 3 else "")
+        raise UserError(
+            f"{context.model.name} has no weights that fit {listed}, so its answers would be random; "
+            f"name a model trained for {context.model.task}, or set no_weights = true to measure speed only"
+        )
+    return module
+
+
+def _random(auto_class: Any, options: dict[str, Any], device: str) -> Any:
+    with torch.device(device):
+        module = auto_class.from_config(**options)
+    # Fresh biases and norms are all alike. An exporter would merge them, and the graph would not be the real one's.
+    with torch.no_grad():
+        for parameter in module.parameters():
+            if parameter.dim() == 1:
+                parameter.add_(torch.randn_like(parameter), alpha=_JITTER)
+    return module
+
+
+def _explain(error: Exception, model: Model, attention: str | None) -> UserError:
+    cause = str(error).strip().partition("\n")[0]
+    if "Unrecognized configuration class" in cause:
+        return UserError(f"transformers has no {model.task} model of the kind of {model.name}; correct `task`")
+    if attention and "attention" in cause.lower():
+        return UserError(f'{model.name} cannot use attention = "{attention}"; choose another. {cause}')
+    fix = "install what it names" if isinstance(error, ImportError) else "save or download it again"
+    return UserError(f"{model.name} cannot be loaded: {cause.rstrip('.')}; {fix}, or try no_weights = true")
