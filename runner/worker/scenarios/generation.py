@@ -1,0 +1,93 @@
+"""One generation as a step. Its phases are cut from the same run, at the moments its tokens appear."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from statistics import fmean
+
+from runner.protocol import Samples
+from runner.records import Cost
+from runner.worker.backends.base import Session
+from runner.worker.scenarios.base import Step, Track
+from runner.worker.signature import Array, Batch
+from runner.worker.trackers import clock
+from runner.worker.trackers.ram import reset_peak
+
+Generate = Callable[[Callable[[], None]], Array]
+
+_PEAKS = ("peak_ram_mb", "vram_allocated_mb", "vram_reserved_mb", "vram_used_mb")
+
+
+class GenerationStep(Step):
+    """`batches` are left-padded prompts. Several are real rows, which the calls take in turn."""
+
+    def __init__(self, session: Session, batches: Sequence[Batch], new_tokens: int) -> None:
+        self._session = session
+        self._batches = batches
+        self._new_tokens = new_tokens
+        self._calls = [session.bind_generate(batch, new_tokens) for batch in batches]
+        self._next = 0
+        self.batch_size = len(batches[0]["input_ids"])
+        self.calls_per_slice = len(batches) if len(batches) > 1 else None
+        rows = fmean(len(batch["input_ids"]) for batch in batches)
+        tokens = {
+            "prefill": fmean(int(batch["attention_mask"].sum()) for batch in batches),
+            "decode": rows * (new_tokens - 1),  # The first token comes from the prefill.
+            "generate": rows * new_tokens,
+        }
+        self.work = {phase: (count, "tokens/s") for phase, count in tokens.items() if count}
+
+    def seek(self, call: int) -> None:
+        self._next = call
+
+    def run(self) -> Samples:
+        generate = self._calls[self._next % len(self._calls)]
+        self._next += 1
+        moments: list[int] = []
+        start = clock.now()
+        tokens = generate(lambda: moments.append(clock.now()))
+        if not len(moments) == tokens.shape[1] == self._new_tokens:
+            raise RuntimeError(f"{tokens.shape[1]} tokens came in {len(moments)} steps, not {self._new_tokens}")
+        samples = {"prefill": [clock.milliseconds(start, moments[0])]}
+        if self._new_tokens > 1:
+            samples["decode"] = [clock.milliseconds(moments[0], moments[-1])]
+            samples["token"] = [clock.milliseconds(*pair) for pair in pairwise(moments)]
+        return samples | {"generate": [clock.milliseconds(start, moments[-1])]}
+
+    def costs(self, track: Track) -> dict[str, Cost]:
+        """A prefill can run alone. A decode cannot, so the peaks restart at each generation's first token."""
+        rows = sum(len(batch["input_ids"]) for batch in self._batches)
+        # The peaks that are left are those of the last batch, so that is the largest.
+        order = sorted(range(len(self._batches)), key=lambda index: self._batches[index]["input_ids"].size)
+        prefills = [self._session.bind_generate(batch, 1) for batch in self._batches]
+        prefill = track(lambda: [generate(lambda: None).shape for generate in prefills], rows)
+        if self._new_tokens == 1:
+            return {"prefill": prefill, "generate": prefill}
+        after_first = track(lambda: [self._restarting_peaks(self._calls[index]) for index in order], rows)
+        return {"prefill": prefill, "decode": _decode(prefill, after_first), "generate": _whole(prefill, after_first)}
+
+    def _restarting_peaks(self, generate: Generate) -> None:
+        first = True
+
+        def on_token() -> None:
+            nonlocal first
+            if first:
+                reset_peak()
+                self._session.allocator_peaks()
+            first = False
+
+        generate(on_token)
+
+
+def _decode(prefill: Cost, after_first: Cost) -> Cost:
+    """`after_first` has the peaks of the decode, but the energy of the whole generation."""
+    cost = after_first.model_copy(deep=True)
+    cost.energy_j, method = None, cost.methods.pop("energy_j", "")
+    if prefill.energy_j and after_first.energy_j and after_first.energy_j > prefill.energy_j:
+        cost.energy_j = after_first.energy_j - prefill.energy_j
+        cost.methods["energy_j"] = f"generate less prefill: {method}"
+    return cost
+
+
+def _whole(prefill: Cost, after_first: Cost) -> Cost:
+    peaks = {name: [getattr(cost, name) for cost in (prefill, after_first)] for name in _PEAKS}
+    return after_first.model_copy(update={name: None if None in both else max(both) for name, both in peaks.items()})

@@ -1,0 +1,30 @@
+"""Tiny causal language models with random weights, whose tokenizer makes one token of each byte."""
+
+_SIZES = {"vocab_size": 257, "bos_token_id": 256, "eos_token_id": 256, "initializer_range": 0.3}
+_LLAMA_SIZES = {
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 64,
+}
+_KINDS = {
+    "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 2, "n_positions": 64},  # Learned positions.
+    "llama": _LLAMA_SIZES,  # Rotary positions, and grouped keys.
+    "mistral": _LLAMA_SIZES | {"sliding_window": 6},
+    "mamba": {"hidden_size": 16, "num_hidden_layers": 1, "state_size": 4},  # No keys and values at all.
+}
+
+
+def save_tiny_decoder(folder, kind="gpt2", *, seed=0, **config):
+    import torch
+    import transformers
+    from tokenizers.pre_tokenizers import ByteLevel
+
+    words = [*sorted(ByteLevel.alphabet()), "<|endoftext|>"]
+    transformers.GPT2Tokenizer(vocab={word: id for id, word in enumerate(words)}, merges=[]).save_pretrained(folder)
+    torch.manual_seed(seed)
+    settings = transformers.AutoConfig.for_model(kind, **_SIZES | _KINDS[kind] | config)
+    transformers.AutoModelForCausalLM.from_config(settings).save_pretrained(folder)
+    return folder
