@@ -73,7 +73,9 @@ class Quantization(Table):
     mode: Annotated[Literal["dynamic", "static", "weight-only"], BeforeValidator(_hyphenated)] = Field(
         "dynamic", description="Activations get scales at each call, or from calibration, or stay in floating point."
     )
-    bits: Annotated[Literal[4, 8], BeforeValidator(_whole)] = Field(8, description="Per weight. 4 is for `weight-only`.")
+    bits: Annotated[Literal[4, 8], BeforeValidator(_whole)] = Field(
+        8, description="Per weight. 4 is for `weight-only`."
+    )
     block_size: Annotated[Literal[16, 32, 64, 128, 256], BeforeValidator(_whole)] | None = Field(
         None, description="For `weight-only`: how many weights share a scale. Default: 32."
     )
@@ -136,7 +138,9 @@ class OnnxRuntime(Experiment):
     @model_validator(mode="after")
     def _can_run_somewhere(self) -> Self:
         if self.dtype == "bf16":
-            raise ValueError('ONNX Runtime lacks bf16 kernels for these graphs; use fp16 on CUDA, or backend = "pytorch"')
+            raise ValueError(
+                'ONNX Runtime lacks bf16 kernels for these graphs; use fp16 on CUDA, or backend = "pytorch"'
+            )
         if self.dtype == "fp16" and self.quantization and self.quantization.mode != "weight-only":
             raise ValueError(f"{self.quantization.mode} quantization starts from fp32; remove `dtype`")
         for option in self.provider_options.keys() & _MANAGED_OPTIONS.keys():

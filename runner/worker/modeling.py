@@ -26,7 +26,9 @@ def load_model(
         options["config"] = _config(model, signature)
         with torch.random.fork_rng(devices=[0] if device == "cuda" else []):
             torch.manual_seed(model.seed)
-            module = _random(auto_class, options, device) if model.no_weights else _trained(context, auto_class, options)
+            module = (
+                _random(auto_class, options, device) if model.no_weights else _trained(context, auto_class, options)
+            )
     except (ValueError, OSError, ImportError) as error:
         raise _explain(error, model, attention) from error
     return module.to(device).eval()

@@ -49,7 +49,9 @@ class TorchSession(Session):
 
     def to_numpy(self, returned: Any) -> Batch:
         tensors = {tensor.name: returned[tensor.name].cpu() for tensor in self._signature.outputs}
-        return {name: (value.float() if value.is_floating_point() else value).numpy() for name, value in tensors.items()}
+        return {
+            name: (value.float() if value.is_floating_point() else value).numpy() for name, value in tensors.items()
+        }
 
     def bind_generate(self, batch: Batch, new_tokens: int) -> Callable[[Callable[[], None]], Array]:
         from runner.worker.backends.pytorch.generation import bind_generate

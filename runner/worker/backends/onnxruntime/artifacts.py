@@ -1,0 +1,115 @@
+"""Finds an experiment's graph in the cache, or has it made: exported or the user's own, then perhaps quantized."""
+
+import platform
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from runner.cache import Entry
+from runner.errors import UserError
+from runner.files import digest_of_file, digest_of_value
+from runner.records import Artifact, Notice
+from runner.spec.onnxruntime import OnnxRuntime, Quantization
+from runner.worker.backends.base import Examples
+from runner.worker.context import Context, versions
+from runner.worker.signature import Signature
+
+FILE = "model.onnx"
+# Raise this whenever a change to our code changes the graphs that it makes.
+_RECIPE = 1
+
+
+@dataclass(frozen=True)
+class _Graph:
+    path: Path
+    digest: str  # Changes whenever the content does.
+    details: dict[str, Any]
+    cached: bool | None
+
+
+def options_of(context: Context) -> OnnxRuntime:
+    options = context.job.experiment
+    assert isinstance(options, OnnxRuntime)
+    return options
+
+
+def build_artifact(context: Context, signature: Signature, examples: Examples) -> Artifact:
+    own = context.job.onnx_file
+    graph = _own(context, Path(own)) if own else _exported(context, signature, examples)
+    if settings := options_of(context).quantization:
+        graph = _quantized(context, graph, _resolved(context, settings), examples)
+    details = dict(graph.details)
+    for notice in details.pop("notices", ()):
+        context.warn(Notice.model_validate(notice))
+    files = [graph.path, *(graph.path.parent / name for name in details["external_data"])]
+    size_mb = sum(file.stat().st_size for file in files) / 1e6
+    details["digest"] = graph.digest
+    return Artifact(path=str(graph.path), size_mb=size_mb, cached=graph.cached, details=details)
+
+
+def _exported(context: Context, signature: Signature, examples: Examples) -> _Graph:
+    def make(folder: Path) -> dict[str, Any]:
+        from runner.worker.backends.onnxruntime.export import export
+
+        return export(context, signature, examples, folder / FILE)
+
+    options = options_of(context).model_dump(include={"opset", "dtype", "prune"})
+    model = {"model": context.model.digest, "code": context.model.trust_remote_code, "signature": asdict(signature)}
+    key = {**model, **options, "recipe": _RECIPE, **versions("torch", "transformers", "onnx", "onnx-ir")}
+    return _from_entry(context.cache.get("exported", key, make))
+
+
+def _own(context: Context, path: Path) -> _Graph:
+    def make(_: Path) -> dict[str, Any]:
+        from runner.worker.backends.onnxruntime import graphs
+
+        return graphs.describe(graphs.load(path))
+
+    if not path.is_file():
+        raise UserError(f"{path} is not a file; name the .onnx file itself")
+    digest = digest_of_file(path)
+    details = context.cache.get("inspected", {"graph": digest, "recipe": _RECIPE}, make).details
+    weights = [path.parent / name for name in details["external_data"]]
+    for file in weights:
+        if not file.is_file():
+            raise UserError(f"{path} keeps weights in {file}, which is missing; copy it there too")
+    dtype = options_of(context).dtype
+    if details["dtype"] != dtype:
+        raise UserError(f"{path} is in {details['dtype']}, but `dtype` is {dtype}; your own graph is never converted")
+    return _Graph(path, digest_of_value([digest, *map(digest_of_file, weights)])[:20], details, cached=None)
+
+
+def _quantized(context: Context, source: _Graph, settings: Quantization, examples: Examples) -> _Graph:
+    def make(folder: Path) -> dict[str, Any]:
+        from runner.worker.backends.onnxruntime.quantize import quantize
+
+        return source.details | quantize(context, settings, source.path, folder / FILE, examples)
+
+    rows = context.assignment.calibration
+    key = {
+        "graph": source.digest,
+        "settings": settings.model_dump(exclude={"calibration": {"path"}}),
+        "rows": Path(rows).name if rows and settings.mode == "static" else None,
+        "provider": options_of(context).provider or context.device,
+        "recipe": _RECIPE,
+        **versions("onnxruntime", "onnxruntime-gpu", "onnx", "onnx-ir"),
+    }
+    return _from_entry(context.cache.get("quantized", key, make))
+
+
+def _from_entry(entry: Entry) -> _Graph:
+    return _Graph(entry.folder / FILE, entry.folder.name, entry.details, entry.cached)
+
+
+def _resolved(context: Context, settings: Quantization) -> Quantization:
+    """With the defaults that depend on the machine filled in, as the cache's key must hold them."""
+    reduce_range = settings.reduce_range
+    if reduce_range is None:
+        reduce_range = context.device == "cpu" and settings.mode != "weight-only" and int8_can_overflow()
+    calibration = options_of(context).calibration_rows()
+    return settings.model_copy(update={"reduce_range": reduce_range, "calibration": calibration})
+
+
+def int8_can_overflow() -> bool:
+    """Without VNNI, x86 sums pairs of 8-bit products in 16 bits, which saturate."""
+    return platform.machine() == "x86_64" and "vnni" not in Path("/proc/cpuinfo").read_text()

@@ -1,0 +1,173 @@
+"""Quantizes a graph with ONNX Runtime's tools, and counts what was really quantized."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantizationMode, QuantType
+from onnxruntime.quantization.calibrate import TensorsData
+from onnxruntime.quantization.onnx_quantizer import ONNXQuantizer
+
+from runner.errors import UserError
+from runner.spec.onnxruntime import Calibration, Quantization
+from runner.worker.backends.base import Examples
+from runner.worker.backends.onnxruntime import graphs, rewrites
+from runner.worker.backends.onnxruntime.calibration import Range, find_ranges
+from runner.worker.backends.onnxruntime.feeds import feed_for
+from runner.worker.backends.onnxruntime.providers import plain_session
+from runner.worker.backends.onnxruntime.selection import select
+from runner.worker.context import Context
+from runner.worker.signature import Batch
+
+_DEFAULT_BLOCK_SIZE = 32
+# MatMulNBits may then multiply each block in int8. At other levels a CPU is slower with it than with fp32 weights.
+_INT8_BLOCKS = 4
+
+
+def quantize(context: Context, settings: Quantization, source: Path, path: Path, examples: Examples) -> dict[str, Any]:
+    """Write the quantized graph to `path`, and return what the report says of it."""
+    context.progress("quantizing")
+    model = graphs.load(source)
+    graphs.tidy(model)
+    rewrites.fold_transposed_weights(model.graph)
+    chosen, notices = select(model.graph, settings, _default_operators(context, settings))
+    types = {node.name: node.op_type for node in chosen}
+    nodes = _prepare(model, chosen, settings)
+    kinds = {node.name: types[name] for name, node in nodes.items()}
+    if nodes and settings.mode == "static":
+        ranges = _calibrate(context, model, list(nodes.values()), settings.calibration, examples, path.parent)
+        model = _static(model, list(nodes.values()), settings, ranges, symmetric=context.device == "cuda")
+    elif nodes:
+        model = (_dynamic if settings.mode == "dynamic" else _weight_only)(model, list(nodes.values()), settings)
+    counts = _count(model.graph, list(nodes.values()), types, kinds)
+    graphs.save(model, path)
+    return {
+        "nodes": len(model.graph),
+        "external_data": graphs.data_beside(path),
+        "quantized_nodes": sum(counts.values()),
+        "quantized_by_type": counts,
+        "quantization": settings.model_dump(mode="json", exclude={"calibration": {"path"}}, exclude_none=True),
+        "notices": [notice.model_dump() for notice in notices],
+    }
+
+
+def _default_operators(context: Context, settings: Quantization) -> list[str]:
+    # TensorRT, the only provider that runs static int8 on a GPU, cannot look up rows of an int8 table.
+    on_tensorrt = context.device == "cuda" and settings.mode == "static"
+    return ["MatMul", "Gemm"] if on_tensorrt else ["MatMul", "Gemm", "Gather"]
+
+
+def _prepare(model: Any, chosen: list[Any], settings: Quantization) -> dict[str, Any]:
+    """Quantize the embeddings, and return the nodes that are left for the library, by their first names."""
+    left = {}
+    for node in chosen:
+        if node.op_type == "Gather":
+            rewrites.quantize_embedding(node, per_row=settings.per_channel)
+        else:
+            left[node.name] = rewrites.gemm_to_matmul(node) if node.op_type == "Gemm" else node
+    graphs.tidy(model)
+    return left
+
+
+def _dynamic(model: Any, nodes: list[Any], settings: Quantization) -> Any:
+    quantizer = ONNXQuantizer(
+        graphs.to_proto(model),
+        mode=QuantizationMode.IntegerOps,
+        static=False,
+        activation_qType=QuantType.QUInt8,
+        tensors_range=None,
+        extra_options={"DefaultTensorType": int(ir.DataType.FLOAT)},  # Types cannot be inferred past fused operators.
+        **_shared_arguments(nodes, settings),
+    )
+    return ir.from_proto(quantizer.quantize_model())
+
+
+def _static(model: Any, nodes: list[Any], settings: Quantization, ranges: dict[str, Range], *, symmetric: bool) -> Any:
+    """Only inputs are quantized, so a product's result stays a float unless its user was chosen too."""
+    if model.opset_imports[""] < 13:
+        raise UserError("static quantization needs a graph of opset 13 or later; export it again")
+    arguments = _shared_arguments(nodes, settings)
+    bounds = {name: tuple(np.array(bound, np.float32) for bound in pair) for name, pair in ranges.items()}
+    quantizer = QDQQuantizer(
+        graphs.to_proto(model),
+        activation_qType=QuantType.QInt8 if symmetric else QuantType.QUInt8,  # TensorRT takes no zero point.
+        tensors_range=TensorsData(CalibrationMethod.MinMax, bounds),
+        extra_options={
+            "ActivationSymmetric": symmetric,
+            "QuantizeBias": not symmetric,
+            "OpTypesToExcludeOutputQuantization": ["MatMul"],
+            # The CPU provider fuses only a pair that one node uses. Any other would be computed in floats.
+            "DedicatedQDQPair": symmetric,
+        },
+        **arguments,
+    )
+    return ir.from_proto(quantizer.quantize_model())
+
+
+def _weight_only(model: Any, nodes: list[Any], settings: Quantization) -> Any:
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    names = {node.name for node in nodes}
+    quantizer = MatMulNBitsQuantizer(
+        graphs.to_proto(model),
+        bits=settings.bits,
+        block_size=settings.block_size or _DEFAULT_BLOCK_SIZE,
+        is_symmetric=settings.bits == 8,  # With only 16 levels, a zero point is worth its cost.
+        accuracy_level=_INT8_BLOCKS,
+        nodes_to_exclude=[node.name for node in model.graph if node.name not in names],
+    )
+    quantizer.process()
+    return ir.from_proto(quantizer.model.model)
+
+
+def _shared_arguments(nodes: list[Any], settings: Quantization) -> dict[str, Any]:
+    return {
+        "per_channel": settings.per_channel,
+        "reduce_range": settings.reduce_range,
+        "weight_qType": QuantType.QInt8,  # Unsigned weights miss the quick kernels.
+        "nodes_to_quantize": [node.name for node in nodes],
+        "nodes_to_exclude": [],
+        "op_types_to_quantize": sorted({node.op_type for node in nodes}),
+    }
+
+
+def _calibrate(
+    context: Context, model: Any, nodes: list[Any], settings: Calibration | None, examples: Examples, folder: Path
+) -> dict[str, Range]:
+    assert settings and examples.calibration, "the engine encodes the rows that `calibration_rows` asks for"
+    rows = list(examples.calibration())
+    watched = {v for node in nodes for v in (*node.inputs, *(() if node.op_type == "MatMul" else node.outputs))}
+    watched = {value for value in watched if value is not None and graphs.constant(value) is None}
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        graphs.save_with_outputs(model, watched, Path(scratch, "watched.onnx"))
+        session = plain_session(Path(scratch, "watched.onnx"), context.threads)
+        floats = {output.name for output in session.get_outputs() if output.type == "tensor(float)"}
+        names = sorted(floats & {value.name for value in watched})
+
+        def activations() -> Iterator[Batch]:
+            for index, row in enumerate(rows):
+                context.progress("calibrating", index, len(rows))
+                yield dict(zip(names, session.run(names, feed_for(session.get_inputs(), row)), strict=True))
+
+        return find_ranges(activations, settings) if names else {}
+
+
+def _count(graph: Any, nodes: list[Any], types: dict[str, str], kinds: dict[str, str]) -> dict[str, int]:
+    """The chosen nodes by type, less those that the library passed over in silence."""
+    result = {node.name: node for node in graph}
+    counts = Counter(types.values())
+    for node in nodes:
+        after = result.get(node.name)
+        if after and after.op_type == node.op_type and not _reads_integers(after):
+            counts[kinds[node.name]] -= 1
+    if not +counts:
+        raise UserError("ONNX Runtime quantized none of the chosen nodes; name other `operators`, such as MatMul")
+    return dict(sorted((+counts).items()))
+
+
+def _reads_integers(node: Any) -> bool:
+    return any(before.op_type == "DequantizeLinear" for before in node.predecessors())

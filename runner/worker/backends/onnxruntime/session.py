@@ -1,0 +1,97 @@
+"""A graph loaded in ONNX Runtime."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from runner.errors import UserError
+from runner.records import Artifact, Runtime
+from runner.worker.backends.base import Examples, Session
+from runner.worker.backends.onnxruntime.feeds import feed_for
+from runner.worker.backends.onnxruntime.providers import open_session, read_runtime
+from runner.worker.context import Context
+from runner.worker.signature import Batch, Signature
+
+
+def load_session(context: Context, artifact: Artifact, signature: Signature) -> Session:
+    session = open_session(context, artifact)
+    runtime = partial(read_runtime, session, artifact)
+    if signature.stateful:
+        from runner.worker.backends.onnxruntime.decoder import DecoderSession
+
+        return DecoderSession(session, runtime, context.device)
+    return GraphSession(session, runtime, context.device, signature)
+
+
+def warm_tensorrt(context: Context, artifact: Artifact, signature: Signature, examples: Examples) -> None:
+    """TensorRT builds an engine whenever it meets a shape out of its range. That must not happen between timings."""
+    session = load_session(context, artifact, signature)
+    shapes = context.job.timing.shapes(generates=signature.stateful)
+    for index, shape in enumerate(shapes):
+        context.progress("building TensorRT engines", index, len(shapes))
+        if shape.sequence_length == "dataset":
+            continue
+        batch = examples.synthetic(shape.batch_size, shape.sequence_length)
+        if shape.new_tokens:
+            batch["attention_mask"].fill(1)  # Generation pads on the left only.
+            session.bind_generate(batch, shape.new_tokens)(lambda: None)
+        else:
+            session.bind(batch)()
+
+
+class GraphSession(Session):
+    """A graph that keeps no state between calls."""
+
+    def __init__(self, session: Any, runtime: Callable[[], Runtime], device: str, signature: Signature) -> None:
+        self._session, self._runtime, self._device = session, runtime, device
+        self._inputs = session.get_inputs()
+        self._outputs = _match_outputs([output.name for output in session.get_outputs()], signature)
+
+    def runtime(self) -> Runtime:
+        return self._runtime()
+
+    def bind(self, batch: Batch) -> Callable[[], Any]:
+        feed = feed_for(self._inputs, batch)
+        if self._device == "cpu":
+            return partial(self._session.run, list(self._outputs.values()), feed)
+        return bind_on_device(self._session, feed, list(self._outputs.values()), self._device)
+
+    def to_numpy(self, returned: Any) -> Batch:
+        arrays = returned if isinstance(returned, list) else returned.copy_outputs_to_cpu()
+        return {
+            name: array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
+            for name, array in zip(self._outputs, arrays, strict=True)
+        }
+
+
+def bind_on_device(session: Any, feed: Batch, outputs: list[str], device: str) -> Callable[[], Any]:
+    """The inputs are copied to the device now, and the outputs stay there. The call returns the binding."""
+    binding = session.io_binding()
+    for name, array in feed.items():
+        binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(array, device, 0))
+    for name in outputs:
+        binding.bind_output(name, device, 0)
+    binding.synchronize_inputs()
+
+    def call(_feed: Batch = feed) -> Any:  # On the CPU, bound values borrow the arrays' memory.
+        session.run_with_iobinding(binding)
+        binding.synchronize_outputs()
+        return binding
+
+    return call
+
+
+def _match_outputs(present: list[str], signature: Signature) -> dict[str, str]:
+    """The graph's name for each of the task's outputs. A graph's only output may have any name, but another's."""
+    wanted = [tensor.name for tensor in signature.outputs]
+    if set(wanted) <= set(present):
+        return {name: name for name in wanted}
+    if len(wanted) == len(present) == 1 and "hidden_state" not in present[0]:
+        return {wanted[0]: present[0]}
+    raise UserError(
+        f"the graph's outputs are {', '.join(present)}, but the task needs {', '.join(wanted)}; "
+        "export the model with its head, and with those names"
+    )
