@@ -1,0 +1,109 @@
+"""What a run ends with: the comparison, what to ship, and the warnings."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from runner.results import wording
+from runner.results.advice import advise
+from runner.results.exports.sections import short_name
+from runner.results.exports.table import measurements
+from runner.results.ranking import grouped
+from runner.results.report import Report
+from runner.results.rows import SHAPE, Row, rows_of
+from runner.results.store import report_path
+
+
+def print_comparison(console: Console, reports: Sequence[Report], results: Path) -> None:
+    runs = defaultdict(list)
+    for report in sorted(reports, key=lambda report: report.position):
+        runs[report.spec, report.run].append(report)
+    for run in runs.values():
+        _print_table(console, run)
+        if any(report.operators for report in run):
+            from runner.cli.operator_table import print_operators
+
+            print_operators(console, run)
+        for report in run:
+            _print_failures(console, report, results)
+        _print_advice(console, run)
+        _print_warnings(console, run)
+
+
+def _say(console: Console, text: str, style: str = "") -> None:
+    console.print(Text(wording.plain(text), style))
+
+
+def _print_path(console: Console, label: str, path: Path | str) -> None:
+    """Never wrapped, so that it can be copied."""
+    console.print(Text(f"{label}: {wording.plain(str(path))}"), soft_wrap=True)
+
+
+def _print_table(console: Console, run: list[Report]) -> None:
+    rows = [row for report in run for row in rows_of(report)]
+    machines = " and ".join(dict.fromkeys(row["hardware"] for row in rows if row["hardware"]))
+    console.print()
+    _say(console, f"{run[0].spec}: {short_name(run[0].model or '') or 'operators'}", "bold")
+    if scored := next((row for row in rows if row["examples"]), None):
+        _say(console, f"Scored on {scored['examples']:,} examples of {short_name(scored['dataset'] or 'the dataset')}")
+    if machines:
+        _say(console, f"Measured on {machines}")
+    if groups := _groups(rows):
+        console.print()
+        console.print(measurements(groups, lambda row: Text(wording.plain(row["experiment"]))))
+        if any(row["speedup"] is not None or row["score_delta"] is not None for row in rows):
+            _say(console, "Latency is the median. Under a speedup or a change of score: its 95% interval.", "dim")
+    console.print()
+
+
+def _groups(rows: list[Row]) -> list[list[Row]]:
+    """By shape and phase. An experiment that has no timings for a shape still has its line there."""
+    cases = grouped((row for row in rows if row["phase"]), (*SHAPE, "phase"))
+    if not cases:
+        return [[group[0] for group in grouped(rows, ["experiment"])]] if any(row["examples"] for row in rows) else []
+    return [
+        [row | {key: case[0][key] for key in (*SHAPE, "phase")} for row in rows if _belongs(row, case[0])]
+        for case in cases
+    ]
+
+
+def _belongs(row: Row, case: Row) -> bool:
+    same_shape = all(row[key] == case[key] for key in SHAPE)
+    return bool(same_shape and row["phase"] == case["phase"] if row["phase"] else same_shape or not row["batch_size"])
+
+
+def _print_failures(console: Console, report: Report, results: Path) -> None:
+    failed = grouped((row for row in rows_of(report) if row["status"] != "ok"), ("status", "reason"))
+    for rows in failed:
+        shapes = dict.fromkeys(wording.shape_name(row | {"phase": None}) for row in rows)
+        where = f" at {', '.join(shapes)}" if len(shapes) < len(report.shapes) else ""
+        reason = f": {rows[0]['reason']}" if rows[0]["reason"] else ""
+        _say(console, f"{report.experiment}: {rows[0]['status']}{where}{reason}", "red")
+    if failed:
+        log = report_path(results, report).with_suffix(".log")
+        if log.exists():
+            _print_path(console, "  log", log)
+        console.print()
+
+
+def _print_advice(console: Console, run: list[Report]) -> None:
+    advice = advise(run)
+    _say(console, advice.headline, "bold green" if advice.choice else "bold")
+    if (shipped := advice.choice or (run[0] if len(run) == 1 else None)) and shipped.artifact:
+        _print_path(console, "Artifact", shipped.artifact.path)
+    for note in advice.notes:
+        _say(console, note)
+
+
+def _print_warnings(console: Console, run: list[Report]) -> None:
+    """A warning that several experiments share is printed once."""
+    concerned = defaultdict(list)
+    for report in run:
+        for notice in report.warnings:
+            concerned[notice.message, notice.remedy].append(report.experiment)
+    for (message, remedy), experiments in concerned.items():
+        _say(console, f"Warning ({', '.join(dict.fromkeys(experiments))}): {message.rstrip('.')}.", "yellow")
+        _say(console, f"  Remedy: {remedy.rstrip('.')}.")

@@ -1,0 +1,38 @@
+"""How the formats that people read divide the rows: only comparable ones stand together."""
+
+from collections.abc import Iterator
+
+from runner.results import wording
+from runner.results.ranking import COMPARABLE, grouped
+from runner.results.rows import Row
+
+LEGEND = "* On the Pareto front of speed, score and memory. Each speedup and change of score is against that row's own baseline, with a 95% interval."
+
+
+def sections(rows: list[Row]) -> Iterator[tuple[str, list[list[Row]]]]:
+    """For each hardware, task and data: a title, and the finished rows by shape and phase."""
+    for section in grouped((row for row in rows if row["status"] == "ok"), ("hardware", "task", "data_id", "metric")):
+        yield title(section[0]), grouped(section, COMPARABLE)
+
+
+def title(row: Row) -> str:
+    data = short_name(row["dataset"] or "")
+    if row["data_id"]:
+        count = f"{row['examples']:,} examples, " if row["examples"] else ""
+        data = f"{data or 'data'} ({count}id {row['data_id'][:6]})"
+    return ", ".join(filter(None, [row["task"], data])) + f" on {row['hardware'] or 'unknown hardware'}"
+
+
+def short_name(location: str) -> str:
+    """A Hub id as it is, and a path's last part."""
+    return location.rstrip("/").rpartition("/")[2] if location.startswith("/") else location
+
+
+def subtitle(row: Row) -> str:
+    return str(row["spec"] if row["latest"] else f"{row['spec']} {row['run']}")
+
+
+def failure_line(row: Row) -> str:
+    where = wording.shape_name(row)
+    what = f"{row['spec']}/{row['experiment']} (run {row['run']}): {row['status']}{f' at {where}' if where else ''}"
+    return f"{what}: {row['reason']}" if row["reason"] else what

@@ -1,0 +1,103 @@
+"""Merges reports into the leaderboard. Reports are the only store, so it can always be rebuilt."""
+
+from __future__ import annotations
+
+import fcntl
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from runner.errors import UserError
+from runner.files import write_atomically
+from runner.results.columns import COLUMNS
+from runner.results.exports.csv import to_csv
+from runner.results.ranking import mark_standing
+from runner.results.report import Report
+from runner.results.rows import Row, rows_of
+from runner.results.store import find_reports, load_report
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FILE_NAME = "leaderboard.csv"
+_DTYPES = {"text": "object", "integer": "Int64", "number": "float64", "flag": "boolean", "length": "object"}
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Merged:
+    """The rows of many reports, without their samples, which would not fit in memory."""
+
+    reports: dict[tuple[str, str, str], tuple[int, list[Row]]] = field(default_factory=dict)
+    paths: dict[tuple[str, str, str], Path] = field(default_factory=dict)
+
+    def add(self, report: Report, path: Path | None = None) -> None:
+        """Of two copies of a report, one taken while it ran, the finished one counts."""
+        key = (report.spec, report.run, report.experiment)
+        if key not in self.reports or report.status != "interrupted":
+            self.reports[key] = (report.position, rows_of(report))
+            if path:
+                self.paths[key] = path
+
+    def read(self, location: Path) -> Merged:
+        """Add the reports under a folder. One that is damaged or too new is named and skipped."""
+        for path in find_reports(location):
+            try:
+                self.add(load_report(path), path)
+            except UserError as error:
+                log.warning("skipped: %s", error)
+        return self
+
+    def rows(self) -> list[Row]:
+        """By spec and run, then in the spec's order."""
+        order = sorted(self.reports, key=lambda key: (key[0], key[1], self.reports[key][0], key[2]))
+        rows = [row for key in order for row in self.reports[key][1]]
+        for row in rows:
+            row["rank"] = row["pareto"] = None
+        mark_standing(rows)
+        return rows
+
+
+def to_dataframe(reports: Iterable[Report]) -> pd.DataFrame:
+    """A row per experiment, shape and phase. What was not measured is missing."""
+    merged = Merged()
+    for report in reports:
+        merged.add(report)
+    return frame_of(merged.rows())
+
+
+def frame_of(rows: list[Row]) -> pd.DataFrame:
+    import pandas as pd
+
+    return pd.DataFrame(
+        {name: pd.Series([row[name] for row in rows], dtype=_DTYPES[column.kind]) for name, column in COLUMNS.items()}
+    )
+
+
+def update_leaderboard(results: Path) -> Path:
+    """Rebuild `results/leaderboard.csv` from all reports in the folder."""
+    results.mkdir(parents=True, exist_ok=True)
+    with rebuilding(results):
+        return save_leaderboard(results, Merged().read(results))
+
+
+def save_leaderboard(results: Path, merged: Merged) -> Path:
+    write_atomically(results / FILE_NAME, to_csv(merged.rows()))
+    return results / FILE_NAME
+
+
+@contextmanager
+def rebuilding(results: Path) -> Iterator[None]:
+    """Held from reading to writing, so that the last writer has seen every report. It leaves no file behind."""
+    folder = os.open(results, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # NFS cannot lock a folder. The file is still replaced whole.
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)

@@ -1,0 +1,136 @@
+"""A report as rows of the leaderboard: one per shape and phase."""
+
+import math
+from datetime import UTC
+from typing import Any
+
+from runner.files import digest_of_value
+from runner.records import Cost
+from runner.results.columns import COLUMNS
+from runner.results.report import Phase, Report, ShapeResult
+
+Row = dict[str, Any]  # By column; None is "not measured".
+
+SHAPE = ("batch_size", "sequence_length", "new_tokens")
+_PARTS_OF_GENERATE = ("prefill", "decode")
+_QUALITY = {"metric", "score", "examples"} | {
+    f"{figure}{end}" for figure in ("score_delta", "agreement") for end in ("", "_low", "_high")
+}
+# The keys of [dataset] that decide which text is scored. The others say where it lies or how a model reads it.
+_SELECTION = ("config", "split", "limit", "shuffle", "columns", "max_length", "stride")
+
+
+def rows_of(report: Report) -> list[Row]:
+    common = dict.fromkeys(COLUMNS) | _identity(report) | _setup(report) | _finite(_results(report))
+    return [
+        common | _shape(report, shape) | _finite(_phase(report, name, phase))
+        for shape in report.shapes or [ShapeResult(status=report.status, reason=report.reason)]
+        for name, phase in list(shape.phases.items()) or [(None, Phase())]
+    ]
+
+
+def main_rows(report: Report) -> list[Row]:
+    """One row per shape, for the whole step: gates and advice go by what a caller waits for."""
+    return [row for row in rows_of(report) if row["phase"] not in _PARTS_OF_GENERATE]
+
+
+def peak(report: Report, column: str) -> float | None:
+    """The largest figure of a column, over all shapes and phases."""
+    return _largest(*(row[column] for row in rows_of(report)))
+
+
+def data_id(report: Report) -> str | None:
+    """Equal for the same content and selection, whatever the name. None where no data was used."""
+    dataset, operators = _table(report, "dataset"), _table(report, "operators")
+    content = report.environment.data_digest or dataset.get("path") or operators.get("trace")
+    if not content:
+        return None
+    selection = {key: dataset.get(key) for key in _SELECTION} | operators | {"trace": None}
+    if dataset.get("shuffle"):
+        selection["seed"] = report.config.get("seed")
+    # Unset keys are dropped, so that a key which a later release adds does not part old reports from new ones.
+    return digest_of_value([content, {key: value for key, value in selection.items() if value}])[:12]
+
+
+def _finite(row: Row) -> Row:
+    """NaN and infinity measure nothing, and a saved report holds them as empty too."""
+    return {key: value for key, value in row.items() if type(value) is not float or math.isfinite(value)}
+
+
+def _table(report: Report, name: str) -> dict[str, Any]:
+    table = report.config.get(name)
+    return table if isinstance(table, dict) else {}
+
+
+def _identity(report: Report) -> Row:
+    started = report.started_at if report.started_at.tzinfo else report.started_at.replace(tzinfo=UTC)
+    return {
+        "spec": report.spec,
+        "run": report.run,
+        "started_at": started.astimezone(UTC).isoformat(timespec="seconds"),
+        "experiment": report.experiment,
+        "baseline": report.baseline,
+        "model": report.model,
+        "model_revision": report.environment.model_revision,
+        "task": report.task,
+        "dataset": report.dataset,
+        "data_id": data_id(report),
+    }
+
+
+def _setup(report: Report) -> Row:
+    environment, runtime = report.environment, report.environment.runtime
+    return {
+        "backend": report.backend,
+        "quantization": report.quantization,
+        "hardware": environment.hardware,
+        "launcher": environment.launcher,
+        "device": runtime.device if runtime else environment.device,
+        "dtype": runtime and runtime.dtype,
+        "threads": runtime and runtime.threads,
+        "provider": runtime and runtime.provider,
+    }
+
+
+def _results(report: Report) -> Row:
+    quality = {key: getattr(report.quality, key) for key in _QUALITY} if report.quality else {}
+    return quality | {
+        "artifact": report.artifact and report.artifact.path,
+        "size_mb": report.artifact and report.artifact.size_mb,
+        "load_s": report.load_s,
+        "warnings": " ".join(dict.fromkeys(notice.code for notice in report.warnings)) or None,
+    }
+
+
+def _shape(report: Report, shape: ShapeResult) -> Row:
+    # A failure that no shape accounts for must still show.
+    outcome = report if all(other.status == "ok" for other in report.shapes) else shape
+    reason = None if outcome.status == "ok" else outcome.reason or report.reason
+    return {key: getattr(shape, key) for key in SHAPE} | {"status": outcome.status, "reason": reason}
+
+
+def _phase(report: Report, name: str | None, phase: Phase) -> Row:
+    costs = [cost for cost in (report.load_cost, phase.cost) if cost]
+    row: Row = {
+        "phase": name,
+        "throughput": phase.throughput,
+        "throughput_unit": phase.throughput_unit,
+        "peak_ram_mb": _largest(*(cost.peak_ram_mb for cost in costs)),
+        "peak_vram_mb": _largest(*map(_vram, costs)),
+        "energy_j": phase.cost and phase.cost.energy_j,
+    }
+    if phase.latency:
+        row |= {f"latency_{key}": value for key, value in phase.latency if f"latency_{key}" in COLUMNS}
+    if (speedup := phase.speedup) and report.experiment != report.baseline:
+        row |= {"speedup": speedup.value, "speedup_low": speedup.low, "speedup_high": speedup.high}
+        row["verdict"] = speedup.verdict
+    return row
+
+
+def _vram(cost: Cost) -> float | None:
+    """The driver's figure is the only one that all backends have, and it includes the allocator's."""
+    return _largest(cost.vram_used_mb, cost.vram_reserved_mb, cost.vram_allocated_mb)
+
+
+def _largest(*figures: float | None) -> float | None:
+    return max((figure for figure in figures if figure is not None), default=None)

@@ -1,0 +1,80 @@
+"""Figures and names as people read them. Tables, advice and checks all word them alike."""
+
+import math
+import re
+
+from runner.metrics import is_absolute
+from runner.results.rows import Row
+
+# Control characters would move a terminal's cursor or break XML; the others reorder text or cannot be encoded.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]+")
+
+
+def plain(text: str) -> str:
+    """A user's text on one line."""
+    return _UNPRINTABLE.sub(" ", text)
+
+
+def figure(value: float, digits: int = 3) -> str:
+    """So many significant digits, never with an exponent."""
+    if value == 0 or not math.isfinite(value):
+        return f"{value:g}"
+    magnitude = math.floor(math.log10(abs(float(f"{value:.{digits}g}"))))
+    return f"{value:,.{min(9, max(0, digits - 1 - magnitude))}f}"
+
+
+def duration(milliseconds: float) -> str:
+    return f"{figure(milliseconds / 1000)} s" if milliseconds >= 10_000 else f"{figure(milliseconds)} ms"
+
+
+def signed(share: float) -> str:
+    """A share in hundredths, with enough digits that a change never reads as none."""
+    hundredths = 100 * share
+    if hundredths == 0:
+        return "0.0"
+    return (
+        f"{hundredths:+.1f}" if abs(hundredths) >= 0.05 else f"{math.copysign(max(abs(hundredths), 0.01), share):+.2f}"
+    )
+
+
+def shape_name(row: Row) -> str:
+    """Such as `8 x 128` or `1 x 32 + 16 decode`; empty where nothing was timed."""
+    size = f"{row['batch_size']} x {row['sequence_length']}" if row["batch_size"] else ""
+    tokens = f"+ {row['new_tokens']}" if row["new_tokens"] else ""
+    return " ".join(filter(None, [size, tokens, row["phase"] != "forward" and row["phase"]]))
+
+
+def score(row: Row) -> str:
+    return f"{row['score']:.1%}" if is_absolute(row["metric"]) else figure(row["score"], 4)
+
+
+def score_change(row: Row) -> tuple[float, float | None, float | None] | None:
+    """The change from the baseline's score and its interval: absolute for shares and correlations, else relative."""
+    if row["score_delta"] is None or row["score"] is None or row["metric"] is None:
+        return None
+    scale = 1.0 if is_absolute(row["metric"]) else abs(row["score"] - row["score_delta"])
+    if not scale:
+        return None
+    low, high = (None if row[end] is None else row[end] / scale for end in ("score_delta_low", "score_delta_high"))
+    return row["score_delta"] / scale, low, high
+
+
+def change_unit(metric: str) -> str:
+    return " points" if is_absolute(metric) else "%"
+
+
+def quality_phrase(row: Row) -> str | None:
+    """Such as `accuracy -0.5 points, -1.4 to +0.5`."""
+    if change := score_change(row):
+        value, low, high = change
+        interval = "" if low is None or high is None else f", {signed(low)} to {signed(high)}"
+        return f"{row['metric']} {signed(value)}{change_unit(row['metric'])}{interval}"
+    if row["agreement"] is not None:
+        return f"{row['agreement']:.1%} of answers equal the baseline's"
+    return None
+
+
+def speedup_phrase(row: Row) -> str:
+    """Such as `5.52x faster, 5.21 to 5.83`."""
+    lead = "{}x faster" if row["verdict"] == "faster" else "{}x the speed"
+    return f"{lead.format(figure(row['speedup']))}, {figure(row['speedup_low'])} to {figure(row['speedup_high'])}"
