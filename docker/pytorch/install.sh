@@ -1,0 +1,37 @@
+#!/bin/sh
+# Usage: install.sh FOLDER cpu|cuda
+# Installs a backend's locks. FOLDER may also hold `wheels/`, which come before the index, and `ca-bundle.pem`.
+set -eu
+cd "$1"
+variant=$2
+mkdir -p wheels
+[ ! -f ca-bundle.pem ] || export SSL_CERT_FILE="$PWD/ca-bundle.pem" PIP_CERT="$PWD/ca-bundle.pem"
+[ -z "${PIP_INDEX_URL:-}" ] || export UV_DEFAULT_INDEX="$PIP_INDEX_URL"
+export UV_NO_CACHE=1 UV_SYSTEM_CERTS=1 UV_HTTP_TIMEOUT=180
+export PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+
+# The wheels alone are tried first, so that a whole set needs no network.
+locked() {
+    set -- "$@" --require-hashes --no-deps --only-binary :all: --find-links wheels
+    "$@" --no-index >/dev/null 2>&1 || "$@"
+}
+
+cpu_torch() {
+    echo "installing torch"
+    uv pip install -r cpu.txt --no-index --find-links wheels 2>/dev/null && return
+    UV_HTTP_RETRIES=1 uv pip install -r cpu.txt --no-deps --torch-backend cpu && return
+    echo "note: the CPU build of torch cannot be reached, so this image takes the default build, some GB larger"
+    uv pip install -r cpu.txt
+}
+
+[ ! -f installer.txt ] || locked pip install -r installer.txt --retries 1
+if [ "$variant" = cpu ] && grep -q '^torch==' cpu.txt; then
+    locked uv pip install -r common.txt
+    cpu_torch
+else
+    locked uv pip install -r common.txt -r "$variant.txt"
+fi
+uv pip check
+# Workers cannot write beside the libraries, so without this every import would compile them again.
+# Some libraries ship files for other Pythons, which do not compile.
+python3 -W ignore -m compileall -qq -j 0 -x '/tests/' "$VIRTUAL_ENV/lib" || true

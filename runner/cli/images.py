@@ -1,0 +1,65 @@
+"""`runner images`: build and list container images."""
+
+import click
+from rich.console import Console
+from rich.table import Table
+
+from runner.gpus import visible_gpus
+from runner.launchers.docker.engine import connect
+from runner.launchers.docker.images import build_images, list_images
+from runner.launchers.docker.recipes import VARIANTS, backends
+from runner.progress import Progress
+from runner.spec.launcher import Launcher
+
+
+class _Lines(Progress):
+    """A build's steps are few and long, so each gets a line."""
+
+    def __init__(self) -> None:
+        self._last = ""
+
+    def step(self, label: str, done: int | None = None, total: int | None = None) -> None:
+        line = label if done is None else f"  step {done + 1} of {total}"
+        if line != self._last:
+            self.note(line)
+
+    def note(self, message: str) -> None:
+        self._last = message
+        click.echo(message, err=True)
+
+
+@click.group("images")
+def command() -> None:
+    """Build and list container images.
+
+    RUNNER_BASE_IMAGE, RUNNER_WHEELS and RUNNER_CA_BUNDLE name a base image, a folder of wheels and certificates.
+    """
+
+
+@command.command()
+@click.argument("names", nargs=-1, metavar="[BACKEND]...", type=click.Choice(backends(), case_sensitive=False))
+@click.option(
+    "--device",
+    type=click.Choice(VARIANTS, case_sensitive=False),
+    help="The variant to build. Default: cuda if this machine has a GPU.",
+)
+@click.option("--rebuild", is_flag=True, help="Build again what is already there, with no cached layer.")
+def build(names: tuple[str, ...], device: str | None, rebuild: bool) -> None:
+    """Build the images of these backends, or of all, and print their tags."""
+    variant = device or ("cuda" if visible_gpus() else "cpu")
+    for tag in build_images(connect(), names or backends(), variant, Launcher(), _Lines(), rebuild=rebuild):
+        click.echo(tag)
+
+
+@command.command("list")
+def list_() -> None:
+    """List our images. `current` marks those that the next run would use."""
+    images = list_images(connect(), Launcher())
+    if not images:
+        click.echo("there are no images yet; `runner images build` builds them, as does the first run", err=True)
+        return
+    table = Table("tag", "id", "size_mb", "created", "current", box=None, pad_edge=False)
+    for image in images:
+        identity, created = image.id.removeprefix("sha256:")[:12], f"{image.created.astimezone():%Y-%m-%d %H:%M}"
+        table.add_row(image.tag, identity, f"{image.size_mb:.0f}", created, "yes" if image.current else "no")
+    Console(width=200).print(table)  # Wide, as a tag that is cut short cannot be copied.

@@ -1,0 +1,5 @@
+"""Workers in containers."""
+
+from runner.launchers.docker.launcher import DockerLauncher
+
+__all__ = ["DockerLauncher"]

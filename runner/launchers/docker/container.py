@@ -1,0 +1,134 @@
+"""One worker's container, from its creation to its removal."""
+
+import os
+import re
+import secrets
+import signal
+import socket
+import threading
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+from docker.errors import APIError, NotFound
+from docker.utils.socket import STDOUT, frames_iter
+
+from runner.launchers.base import Handle, Needs, Sink
+from runner.launchers.docker.engine import ENGINE_ERRORS, Engine
+
+_EXIT_EVENT_S = 10  # The engine reports an exit just after the output ends.
+_REMOVAL_S = 30
+_SIGNALS = {128 + number: number.name for number in signal.Signals}
+
+
+class Container(Handle):
+    def __init__(self, engine: Engine, request: dict[str, Any], needs: Needs, output: Sink, log: Sink) -> None:
+        self.image_id = request["Image"]
+        self._engine = engine
+        self._own_image = needs.image
+        # Known before the engine answers, so that an interrupted creation can be undone.
+        self._name = f"evenbench-{re.sub(r'[^A-Za-z0-9_.]+', '-', needs.label)[:40]}-{secrets.token_hex(4)}"
+        self._created = int(time.time()) - 1
+        self._stream: Any = None
+        self._init: psutil.Process | None = None
+        self._ending: tuple[str, bool] | None = None
+        self._stopped = False
+        try:
+            self._start(request)
+        except BaseException:
+            self.stop()
+            raise
+        threading.Thread(target=self._relay, args=(output, log), name=self._name, daemon=True).start()
+
+    def send(self, data: bytes) -> None:
+        self._socket.sendall(data)
+
+    def pids(self) -> set[int]:
+        with suppress(psutil.Error):
+            if self._init and self._init.is_running():
+                return {self._init.pid, *(child.pid for child in self._init.children(recursive=True))}
+        return set()
+
+    def ending(self) -> tuple[str, bool]:
+        self._ending = self._ending or self._find_ending()
+        return self._ending
+
+    def stop(self) -> None:
+        if self._stopped:
+            return
+        if self._stream:
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
+        if not remove(self._engine, self._name) and self._init:
+            # Containers outlive an engine that was killed. It forgets them when it next starts.
+            with suppress(psutil.Error):
+                self._init.kill()
+        self._stopped = True
+
+    def _start(self, request: dict[str, Any]) -> None:
+        api = self._engine.api
+        identity = api.create_container_from_config(request, self._name)["Id"]
+        # Before the start, as no log is kept from which early output could be read.
+        self._stream = api.attach_socket(identity, dict.fromkeys(("stdin", "stdout", "stderr", "stream"), 1))
+        self._socket: socket.socket = self._stream._sock
+        self._socket.settimeout(None)
+        api.start(identity)
+        with suppress(NotFound, OSError, psutil.Error):  # It may have ended already.
+            pid = api.inspect_container(identity)["State"]["Pid"]
+            # Where the engine lives in a virtual machine, that id means another process here.
+            if os.fsencode(identity) in Path(f"/proc/{pid}/cgroup").read_bytes():
+                self._init = psutil.Process(pid)
+
+    def _relay(self, output: Sink, log: Sink) -> None:
+        try:
+            with suppress(ConnectionError):
+                for channel, chunk in frames_iter(self._socket, tty=False):
+                    (output if channel == STDOUT else log)(chunk)
+        finally:
+            self._stream._response.close()
+            self._socket.close()
+            output(b"")
+
+    def _find_ending(self) -> tuple[str, bool]:
+        lost = ("lost its Docker engine, which stopped or restarted; start it, then use --resume", False)
+        if not self._engine.answers():
+            return lost
+        try:
+            code, starved = self._read_exit()
+        except ENGINE_ERRORS:
+            return lost
+        if code is None:
+            return lost
+        if code in _SIGNALS:
+            return f"was killed by {_SIGNALS[code]}", starved and code == 128 + signal.SIGKILL
+        hint = f" (the image {self._own_image} must hold python3 and the worker's libraries)" if self._own_image else ""
+        return f"exited with code {code}{hint if code else ''}", False
+
+    def _read_exit(self) -> tuple[int | None, bool]:
+        """From the engine's recent events, as the container itself is gone."""
+        starved = False
+        filters = {"container": self._name, "event": ["oom", "die"]}
+        until = int(time.time()) + _EXIT_EVENT_S
+        with closing(self._engine.api.events(self._created, until, filters, decode=True)) as events:
+            for event in events:
+                if event["Action"] != "oom":
+                    return int(event["Actor"]["Attributes"]["exitCode"]), starved
+                starved = True
+        return None, starved
+
+
+def remove(engine: Engine, name: str) -> bool:
+    """Kill a container, and wait until it is gone. False if the engine did not see to it."""
+    try:
+        with suppress(NotFound):
+            try:
+                engine.api.remove_container(name, v=True, force=True)
+            except APIError as error:
+                if error.status_code != 409:
+                    raise
+                engine.api.wait(name, timeout=_REMOVAL_S, condition="removed")  # It is removing itself.
+    except ENGINE_ERRORS:
+        return False
+    return True

@@ -1,0 +1,90 @@
+"""The `docker` launcher: a container for each worker."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from runner.errors import UserError
+from runner.launchers.base import Handle, Needs, Sink, WorkerLauncher
+from runner.launchers.docker import owners
+from runner.launchers.docker.container import Container, remove
+from runner.launchers.docker.engine import connect
+from runner.launchers.docker.images import Details, build_images, named_image
+from runner.launchers.docker.request import check_abilities, container_request
+from runner.progress import Progress
+from runner.spec.launcher import Launcher
+
+_TOKEN_PREFIX = "evenbench-token."
+# What engines say, and what to do about it.
+_FIXES = {
+    "could not select device driver": "install the NVIDIA Container Toolkit and restart the engine",
+    "CDI device": "run `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`",
+    "nvidia-container-cli": "run `runner doctor`",
+    "bind source path does not exist": "the engine does not see this machine's files, so use --launcher process",
+    "Minimum memory limit": "raise `memory_mb`",
+}
+
+
+class DockerLauncher(WorkerLauncher):
+    name = "docker"
+
+    def __init__(self, settings: Launcher) -> None:
+        """Raises UserError if no local engine answers."""
+        self.settings = settings
+        self.engine = connect()
+        # Kept for the whole run, so that editing the source or moving a tag cannot change an experiment half way.
+        self._images: dict[str | tuple[str, str], Details] = {}
+
+    def prepare(self, needs: Needs, progress: Progress) -> None:
+        self._image(needs, progress)
+
+    def start(self, needs: Needs, output: Sink, log: Sink) -> Handle:
+        image = self._image(needs, Progress())
+        with _token_file(needs) as token:
+            request = container_request(self.engine, needs, self.settings, image, token)
+            try:
+                with self.engine.explained(f"start a container for {needs.label}"):
+                    return Container(self.engine, request, needs, output, log)
+            except UserError as error:
+                fixes = [fix for words, fix in _FIXES.items() if words in str(error)]
+                raise UserError("; ".join([str(error), *fixes[:1]])) from error
+
+    def clear_leftovers(self) -> int:
+        with self.engine.explained("list its containers"):
+            ours = self.engine.api.containers(all=True, filters={"label": owners.LABEL})
+        cleared = sum(
+            remove(self.engine, found["Id"]) for found in ours if owners.is_dead(found["Labels"][owners.LABEL])
+        )
+        for file in Path(tempfile.gettempdir()).glob(f"{_TOKEN_PREFIX}*"):
+            if owners.is_dead(file.name.split(".")[1]):
+                with suppress(OSError):  # It may be another user's.
+                    file.unlink()
+                    cleared += 1
+        return cleared
+
+    def _image(self, needs: Needs, progress: Progress) -> Details:
+        check_abilities(self.engine, needs, self.settings)
+        variant = "cuda" if needs.gpus else "cpu"
+        key = needs.image or (needs.backend, variant)
+        if key not in self._images:
+            name = needs.image or build_images(self.engine, [needs.backend], variant, self.settings, progress)[0]
+            self._images[key] = named_image(self.engine, name, progress)
+        return self._images[key]
+
+
+@contextmanager
+def _token_file(needs: Needs) -> Iterator[Path | None]:
+    """A variable would show in `docker inspect`. The file is deleted once mounted; the mount keeps its content."""
+    if not needs.online:
+        yield None
+        return
+    from huggingface_hub import get_token
+
+    if not (token := get_token()):
+        yield None
+        return
+    with tempfile.NamedTemporaryFile("w", prefix=f"{_TOKEN_PREFIX}{owners.owner()}.") as file:
+        file.write(token)
+        file.flush()
+        yield Path(file.name)

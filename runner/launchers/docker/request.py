@@ -1,0 +1,131 @@
+"""The request that creates a worker's container, in the words of the engine's API."""
+
+import getpass
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from runner.errors import UserError
+from runner.launchers.base import Needs
+from runner.launchers.docker import owners
+from runner.launchers.docker.engine import Engine
+from runner.launchers.docker.images import Details
+from runner.launchers.docker.mounts import Bind, plan_mounts
+from runner.launchers.docker.network import hub_settings, proxies
+from runner.launchers.docker.recipes import CA_VARIABLES, SOURCE, ca_bundle
+from runner.paths import PACKAGE, hub_cache
+from runner.spec.launcher import Launcher
+
+WORKER = ("python3", "-m", "runner.worker")
+
+_HOME = "/var/tmp"  # Any user may write there, in any image, and it goes with the container.
+_TOKEN = Path("/evenbench/token")
+_CA_BUNDLE = Path("/evenbench/ca-bundle.pem")
+_TOKEN_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
+_FIRST_PODMAN_WITH_CDI = [5, 4]  # Earlier ones accept the request, and give no GPU.
+
+
+def check_abilities(engine: Engine, needs: Needs, settings: Launcher) -> None:
+    """An engine drops what it cannot do, with a warning at most."""
+    if settings.memory_mb and not engine.memory_limit:
+        raise UserError(
+            "this Docker engine cannot limit memory; remove `memory_mb`, or give the engine the memory cgroup"
+        )
+    if needs.gpus and engine.podman and [*map(int, re.findall(r"\d+", engine.version))] < _FIRST_PODMAN_WITH_CDI:
+        raise UserError(f"Podman {engine.version} cannot be asked for a GPU; use 5.4 or later, or --launcher process")
+
+
+def container_request(
+    engine: Engine, needs: Needs, settings: Launcher, image: Details, token: Path | None
+) -> dict[str, Any]:
+    binds, environment = _binds(needs), _environment(engine, needs, image)
+    if needs.online and token:
+        binds[_TOKEN] = Bind(token)
+        environment["HF_TOKEN_PATH"] = str(_TOKEN)
+    if needs.online and (bundle := ca_bundle(settings)):
+        binds[_CA_BUNDLE] = Bind(bundle)
+        environment |= dict.fromkeys(CA_VARIABLES, str(_CA_BUNDLE))
+    pinning = ["taskset", "-c", _listed(needs.cpus)] if needs.cpus and not engine.cpuset else []
+    return {
+        "Image": image["Id"],
+        "Entrypoint": [*pinning, *WORKER],
+        "Cmd": [],
+        "WorkingDir": "/",
+        # A rootless engine shows the caller as root.
+        "User": "0:0" if engine.rootless else f"{os.getuid()}:{os.getgid()}",
+        "Env": [f"{name}={value}" for name, value in environment.items()],
+        "Labels": {owners.LABEL: owners.owner(), "evenbench.experiment": needs.label},
+        "Healthcheck": {"Test": ["NONE"]},  # An image's own would run during measurements.
+        "Tty": False,
+        # With `StdinOnce` the input ends when the host goes. The worker then ends, and `AutoRemove` does the rest.
+        **dict.fromkeys(("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout", "AttachStderr"), True),
+        "HostConfig": _host_config(engine, needs, settings, binds),
+    }
+
+
+def _host_config(engine: Engine, needs: Needs, settings: Launcher, binds: dict[Path, Bind]) -> dict[str, Any]:
+    memory = (settings.memory_mb or 0) * 10**6
+    return {
+        "AutoRemove": True,
+        "Init": True,
+        "LogConfig": {"Type": "none"},
+        # The host's network needs no bridge, and reaches the host's proxies and VPNs.
+        "NetworkMode": "host" if needs.online else "none",
+        "Mounts": [
+            {"Type": "bind", "Source": str(bind.source), "Target": str(place), "ReadOnly": not bind.writable}
+            for place, bind in binds.items()
+        ],
+        "GroupAdd": [] if engine.rootless else [str(group) for group in os.getgroups()],
+        "UsernsMode": "host" if engine.remaps_users else "",
+        # SELinux would have us relabel the user's folders.
+        "SecurityOpt": ["no-new-privileges", *(["label=disable"] if engine.selinux else [])],
+        "CpusetCpus": _listed(needs.cpus) if engine.cpuset else "",
+        "Memory": memory,
+        "MemorySwap": memory,  # Memory and swap together, so no swap.
+        "ShmSize": settings.shm_mb * 10**6,
+        "DeviceRequests": [_gpu_request(engine, needs.gpus)] if needs.gpus else [],
+    }
+
+
+def _gpu_request(engine: Engine, uuids: tuple[str, ...]) -> dict[str, Any]:
+    if engine.gpu_by_cdi:
+        return {"Driver": "cdi", "DeviceIDs": [f"nvidia.com/gpu={uuid}" for uuid in uuids]}
+    return {"Driver": "nvidia", "DeviceIDs": list(uuids), "Capabilities": [["gpu", "compute", "utility"]]}
+
+
+def _binds(needs: Needs) -> dict[Path, Bind]:
+    hub = hub_cache()
+    # People move large repositories to another disk, and leave links.
+    moved = [repository for repository in hub.glob("*--*") if repository.is_symlink()]
+    binds = plan_mounts([*needs.readable, *moved], [*needs.writable, hub])
+    return binds | ({Path(SOURCE, PACKAGE.name): Bind(PACKAGE)} if needs.image else {})
+
+
+def _environment(engine: Engine, needs: Needs, image: Details) -> dict[str, str]:
+    given = {name: value for name, value in needs.environment.items() if name not in _TOKEN_VARIABLES}
+    built_in = dict(entry.partition("=")[::2] for entry in image["Config"].get("Env") or ())
+    search = [SOURCE, given.get("PYTHONPATH"), built_in.get("PYTHONPATH")]
+    return {
+        "HOME": _HOME,
+        "USER": _user_name(),  # torch asks for one, and the image's /etc/passwd does not know the caller.
+        **(hub_settings() | proxies() if needs.online else {}),
+        **given,
+        **({} if needs.online else {"HF_HUB_OFFLINE": "1"}),
+        "HF_HUB_CACHE": str(hub_cache()),
+        "PYTHONPATH": ":".join(dict.fromkeys(filter(None, search))),
+        "CUDA_VISIBLE_DEVICES": ",".join(needs.gpus),
+        # CUDA images say `all`, which an engine whose default runtime is NVIDIA's obeys.
+        "NVIDIA_VISIBLE_DEVICES": ",".join(needs.gpus) if needs.gpus and not engine.gpu_by_cdi else "void",
+    }
+
+
+def _user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"user{os.getuid()}"
+
+
+def _listed(cpus: tuple[int, ...]) -> str:
+    return ",".join(map(str, cpus))

@@ -1,0 +1,75 @@
+"""Renews the tested versions and the images' locks from pyproject.toml. With `--keep`, no version is raised.
+
+`requirements/constraints.txt` holds one version of everything, and each `docker/<backend>/` holds hashes for those
+versions: `common.txt` for both variants, then `cpu.txt` or `cuda.txt`. A backend leaves out what `pytorch` has.
+"""
+
+import re
+import subprocess
+import sys
+import tempfile
+import tomllib
+from pathlib import Path
+
+from runner.launchers.docker.recipes import FOUNDATION, backends
+
+ROOT = Path(__file__).resolve().parent.parent
+CONSTRAINTS = ROOT / "requirements" / "constraints.txt"
+HEADER = "# Written by `make locks`.\n"
+# Raised by hand, as it decides the CUDA version and so the base image and the oldest driver.
+TORCH = "torch==2.13.0"
+# What the default build of torch brings, and its CPU build does not.
+CUDA_ONLY = re.compile(r"torch==|triton==|cuda-|nvidia-(?!ml-py)")
+
+Lock = dict[str, str]  # From `name==version` to its whole entry.
+
+
+def resolve(*arguments: str | Path, requirements: str = "") -> Lock:
+    """One resolution, valid on every Python that the project supports."""
+    command = [sys.executable, "-m", "uv", "pip", "compile", "--universal", "--python-version=3.11"]
+    command += ["--fork-strategy=fewest", "--no-header", "--no-annotate", "--system-certs", "-", *map(str, arguments)]
+    text = subprocess.run(command, input=requirements, stdout=subprocess.PIPE, text=True, check=True, cwd=ROOT).stdout
+    return {entry.split()[0]: entry for entry in re.findall(r"^\w.*\n(?: .*\n)*", text, re.MULTILINE)}
+
+
+def write(path: Path, lock: Lock) -> None:
+    path.write_text(HEADER + "".join(lock.values()))
+
+
+def renew_constraints(keep: bool) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        preferred = Path(folder, "preferred.txt")
+        preferred.write_text(CONSTRAINTS.read_text() if keep else "")
+        lock = resolve("pyproject.toml", "--all-extras", "--output-file", preferred, requirements=TORCH)
+    write(CONSTRAINTS, lock)
+
+
+def hashed(*extras: str) -> Lock:
+    chosen = [f"--extra={extra}" for extra in (*extras, "evaluate")]
+    return resolve("pyproject.toml", *chosen, "--generate-hashes", "--constraints", CONSTRAINTS)
+
+
+def renew_backend(backend: str, inherited: Lock) -> None:
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    cpu = {pin: entry for pin, entry in hashed(backend).items() if not CUDA_ONLY.match(pin)}
+    cuda = hashed(f"{backend}-gpu" if f"{backend}-gpu" in extras else backend)
+    if backend == FOUNDATION:
+        cpu[TORCH] = f"{TORCH}\n"  # The default index lists no hashes for the CPU build.
+    common = {pin: entry for pin, entry in cpu.items() if cuda.get(pin) == entry}
+    for name, lock, given in (("common", common, {}), ("cpu", cpu, common), ("cuda", cuda, common)):
+        own = {pin: entry for pin, entry in lock.items() if pin not in given and pin not in inherited}
+        write(ROOT / "docker" / backend / f"{name}.txt", own)
+
+
+def main() -> None:
+    if sys.argv[1:] not in ([], ["--keep"]):
+        sys.exit(f"usage: {sys.argv[0]} [--keep]")
+    renew_constraints(keep="--keep" in sys.argv)
+    installer = resolve("--generate-hashes", "--constraints", CONSTRAINTS, requirements="uv")
+    write(ROOT / "docker" / FOUNDATION / "installer.txt", installer)
+    for backend in backends():
+        renew_backend(backend, {} if backend == FOUNDATION else hashed(FOUNDATION))
+
+
+if __name__ == "__main__":
+    main()
