@@ -7,6 +7,7 @@ import signal
 import socket
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from runner.launchers.base import Handle, Needs, Sink
 from runner.launchers.docker.engine import ENGINE_ERRORS, Engine
 
 _EXIT_EVENT_S = 10  # The engine reports an exit just after the output ends.
+_OOM_EVENT_S = 0.5  # And a kill for memory a little after the process is gone.
 _REMOVAL_S = 30
 _SIGNALS = {128 + number: number.name for number in signal.Signals}
 
@@ -50,6 +52,12 @@ class Container(Handle):
             if self._init and self._init.is_running():
                 return {self._init.pid, *(child.pid for child in self._init.children(recursive=True))}
         return set()
+
+    def oom_kills(self) -> int:
+        """How often the kernel has killed one of its processes for want of memory."""
+        with suppress(*ENGINE_ERRORS):
+            return sum(1 for _ in self._events("oom", wait_s=_OOM_EVENT_S))
+        return 0
 
     def ending(self) -> tuple[str, bool]:
         self._ending = self._ending or self._find_ending()
@@ -95,28 +103,22 @@ class Container(Handle):
         lost = ("lost its Docker engine, which stopped or restarted; start it, then use --resume", False)
         if not self._engine.answers():
             return lost
-        try:
-            code, starved = self._read_exit()
-        except ENGINE_ERRORS:
-            return lost
+        code = None
+        with suppress(*ENGINE_ERRORS, StopIteration):
+            code = int(next(self._events("die", wait_s=_EXIT_EVENT_S))["Actor"]["Attributes"]["exitCode"])
         if code is None:
             return lost
         if code in _SIGNALS:
-            return f"was killed by {_SIGNALS[code]}", starved and code == 128 + signal.SIGKILL
+            return f"was killed by {_SIGNALS[code]}", code == 128 + signal.SIGKILL and self.oom_kills() > 0
         hint = f" (the image {self._own_image} must hold python3 and the worker's libraries)" if self._own_image else ""
         return f"exited with code {code}{hint if code else ''}", False
 
-    def _read_exit(self) -> tuple[int | None, bool]:
-        """From the engine's recent events, as the container itself is gone."""
-        starved = False
-        filters = {"container": self._name, "event": ["oom", "die"]}
-        until = int(time.time()) + _EXIT_EVENT_S
+    def _events(self, kind: str, wait_s: float) -> Iterator[dict[str, Any]]:
+        """Its events so far and for `wait_s` more. They outlast the container, which removes itself."""
+        filters = {"container": self._name, "event": kind}
+        until: Any = f"{time.time() + wait_s:.9f}"
         with closing(self._engine.api.events(self._created, until, filters, decode=True)) as events:
-            for event in events:
-                if event["Action"] != "oom":
-                    return int(event["Actor"]["Attributes"]["exitCode"]), starved
-                starved = True
-        return None, starved
+            yield from events
 
 
 def remove(engine: Engine, name: str) -> bool:

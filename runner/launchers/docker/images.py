@@ -1,6 +1,7 @@
 """Builds, pulls and lists images."""
 
 import errno
+import io
 import os
 import re
 import socket
@@ -121,7 +122,7 @@ def _run_build(engine: Engine, build: Build, settings: Launcher, progress: Progr
     progress.step(label)
     arguments = {"BASE": build.base} | ({"VARIANT": build.variant} | proxies() | _index() if build.installs else {})
     with tempfile.TemporaryFile() as context:
-        _pack(context, build.files | (supplies(build, settings) if build.installs else {}))
+        _pack(context, {**build.files, **(supplies(build, settings) if build.installs else {})})
         messages = engine.api.build(
             fileobj=context,
             custom_context=True,
@@ -143,17 +144,18 @@ def _index() -> dict[str, str]:
     return {"PIP_INDEX_URL": url} if url.startswith("http") and "@" not in url else {}
 
 
-def _pack(context: IO[bytes], files: dict[str, Path]) -> None:
+def _pack(context: IO[bytes], files: dict[str, bytes | Path]) -> None:
     """With no owners or dates, and readable by all, whatever the caller's umask."""
     with tarfile.open(fileobj=context, mode="w") as archive:
         for folder in sorted({parent for name in files for parent in Path(name).parents[:-1]}):
             entry = tarfile.TarInfo(str(folder))
             entry.type, entry.mode = tarfile.DIRTYPE, 0o755
             archive.addfile(entry)
-        for name, path in files.items():
-            with path.open("rb") as file:
+        for name, content in files.items():
+            with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
                 entry = tarfile.TarInfo(name)
-                entry.size, entry.mode = os.fstat(file.fileno()).st_size, 0o644
+                entry.size, entry.mode = file.seek(0, io.SEEK_END), 0o644
+                file.seek(0)
                 archive.addfile(entry, file)
     context.seek(0)
 

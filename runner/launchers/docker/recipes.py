@@ -8,10 +8,11 @@ import os
 import re
 import ssl
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 
 from runner.errors import UserError
-from runner.files import digest_of_file, digest_of_value
+from runner.files import digest_of_value
 from runner.paths import PACKAGE, bundled
 from runner.spec.launcher import Launcher
 
@@ -29,7 +30,7 @@ class Build:
     tag: str
     base: str
     variant: str
-    files: dict[str, Path]  # By their names in the build context.
+    files: dict[str, bytes]  # Read with the hash, as a file may be edited while an earlier build runs.
     installs: bool  # Whether it needs wheels, certificates and a network.
 
 
@@ -68,7 +69,7 @@ def supplies(build: Build, settings: Launcher) -> dict[str, Path]:
     bundle, folder = ca_bundle(settings), _setting(settings.wheels, "RUNNER_WHEELS")
     if folder and not folder.is_dir():
         raise UserError(f"{folder} is not a folder of wheels; correct `wheels` or RUNNER_WHEELS")
-    locks = "\n".join(file.read_text() for name, file in build.files.items() if name.endswith(".txt"))
+    locks = "\n".join(content.decode() for name, content in build.files.items() if name.endswith(".txt"))
     pins = {_pin(*pin) for pin in re.findall(r"^(\S+)==(\S+)", locks, re.MULTILINE)}
     if build.variant == "cpu":
         pins |= {f"{pin}+cpu" for pin in pins}
@@ -78,9 +79,9 @@ def supplies(build: Build, settings: Launcher) -> dict[str, Path]:
 
 
 def _build(name: str, base: str, variant: str, files: dict[str, Path], *, installs: bool) -> Build:
-    files = {name: file for name, file in sorted(files.items()) if file.is_file()}
-    digest = digest_of_value([base, {name: digest_of_file(file) for name, file in files.items()}])
-    return Build(f"evenbench-{name}:{variant}-{digest[:12]}", base, variant, files, installs)
+    contents = {name: file.read_bytes() for name, file in sorted(files.items()) if file.is_file()}
+    digest = digest_of_value([base, {name: sha256(content).hexdigest() for name, content in contents.items()}])
+    return Build(f"evenbench-{name}:{variant}-{digest[:12]}", base, variant, contents, installs)
 
 
 def _default_base(variant: str) -> str:
