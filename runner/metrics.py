@@ -1,0 +1,90 @@
+"""What metrics mean, and the arithmetic that turns per-example statistics into a score. Host and worker share it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+# The columns that each needs: (value), (right, predicted, expected), (prediction, label), (sum of -log p, tokens).
+Formula = Literal["mean", "f1", "spearman", "perplexity"]
+
+STATISTICS_FILE = "statistics.npz"
+_LOWER_IS_BETTER = frozenset({"perplexity", "mse", "mae", "kl_divergence"})
+
+
+def higher_is_better(metric: str) -> bool:
+    return metric not in _LOWER_IS_BETTER
+
+
+def is_absolute(metric: str) -> bool:
+    """Whether a change is judged as a difference, as for shares and correlations, and not relative to the baseline."""
+    return metric not in _LOWER_IS_BETTER
+
+
+def share(part: float, whole: float) -> float:
+    """0 for an empty whole, as scikit-learn and seqeval give."""
+    return float(part / whole) if whole else 0.0
+
+
+def f1(right: float, predicted: float, expected: float) -> float:
+    return share(2 * right, predicted + expected)
+
+
+def pearson(first: Floats, second: Floats) -> float:
+    """0 where either side is constant."""
+    if np.ptp(first) == 0 or np.ptp(second) == 0:
+        return 0.0
+    return float(np.corrcoef(first, second)[0, 1])
+
+
+def spearman(first: Floats, second: Floats) -> float:
+    return pearson(_ranks(first), _ranks(second))
+
+
+def _ranks(values: Floats) -> Floats:
+    """Equal values share their mean rank."""
+    _, group, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((np.cumsum(sizes) - (sizes - 1) / 2)[group], np.float64)
+
+
+FORMULAS: dict[Formula, Callable[[Floats], float]] = {
+    "mean": lambda values: float(values.mean()),
+    "f1": lambda values: f1(*values.sum(axis=0)),
+    "spearman": lambda values: spearman(values[:, 0], values[:, 1]),
+    "perplexity": lambda values: float(np.exp(values[:, 0].sum() / values[:, 1].sum())),
+}
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """What a worker leaves for the host to resample. Each array has a row per example."""
+
+    formula: Formula
+    values: Floats  # No rows where the data has no labels.
+    identity: str = ""  # Two experiments are paired only if this is equal: a digest of what their examples are.
+    # Answers equal to the baseline's, and answers in all. Only where an example has several, as a window has tokens.
+    agreed: Floats | None = None
+
+    def score(self) -> float:
+        return FORMULAS[self.formula](self.values)
+
+    def save(self, scratch: Path) -> None:
+        np.savez(
+            scratch / STATISTICS_FILE,
+            formula=self.formula,
+            values=np.asarray(self.values, np.float64),
+            identity=self.identity,
+            agreed=np.empty((0, 2)) if self.agreed is None else np.asarray(self.agreed, np.float64),
+        )
+
+    @classmethod
+    def load(cls, scratch: Path) -> "Statistics | None":
+        if not (scratch / STATISTICS_FILE).is_file():
+            return None
+        with np.load(scratch / STATISTICS_FILE) as saved:
+            agreed = saved["agreed"] if len(saved["agreed"]) else None
+            return cls(saved["formula"].item(), saved["values"], saved["identity"].item(), agreed)

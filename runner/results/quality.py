@@ -1,0 +1,122 @@
+"""95% intervals for what a candidate's quality differs from the baseline's, on the same examples."""
+
+import math
+from pathlib import Path
+from statistics import NormalDist
+
+import numpy as np
+
+from runner.metrics import FORMULAS, Floats, Formula, Statistics
+from runner.records import Quality
+from runner.results.speed import t_quantile
+
+Interval = tuple[float, float]
+
+_Z = NormalDist().inv_cdf(0.975)
+_RESAMPLES = 2000
+# The rule of three: what was never seen in n examples may still happen in 3 of every n.
+_UNSEEN = 3
+
+
+def pair_scores(quality: Quality, scratch: Path, baseline_scratch: Path, seed: int) -> Quality:
+    """`quality` with the baseline's score, the difference and the intervals, where the two can be paired."""
+    candidate, baseline = Statistics.load(scratch), Statistics.load(baseline_scratch)
+    found: dict[str, float] = {}
+    if quality.agreement is not None:
+        found["agreement_low"], found["agreement_high"] = _agreement_interval(quality, candidate, seed)
+    if candidate and baseline and _comparable(candidate, baseline):
+        found |= {"baseline_score": baseline.score(), "score_delta": candidate.score() - baseline.score()}
+        if interval := delta_interval(candidate.formula, candidate.values, baseline.values, seed):
+            found["score_delta_low"], found["score_delta_high"] = interval
+    return quality.model_copy(update=found)
+
+
+def _comparable(candidate: Statistics, baseline: Statistics) -> bool:
+    ours, theirs = ((side.formula, side.identity, side.values.shape) for side in (candidate, baseline))
+    if ours != theirs or not len(candidate.values):
+        return False
+    # Perplexity is per token, so it cannot be compared across tokenizers.
+    return candidate.formula != "perplexity" or np.array_equal(candidate.values[:, 1], baseline.values[:, 1])
+
+
+def _agreement_interval(quality: Quality, statistics: Statistics | None, seed: int) -> Interval:
+    assert quality.agreement is not None
+    if not statistics or statistics.agreed is None:
+        return wilson(quality.agreement, quality.examples)
+    # The answers of one example go together, so they are resampled together.
+    agreed, random = statistics.agreed, np.random.default_rng(seed)
+    low, high = wilson(quality.agreement, int(agreed[:, 1].sum()))
+    if len(agreed) > 1:
+        sums = np.array([random.choice(agreed, len(agreed)).sum(axis=0) for _ in range(_RESAMPLES)])
+        below, above = _percentiles(sums[:, 0] / sums[:, 1], quality.agreement, len(agreed))
+        low, high = max(0, min(low, below)), min(1, max(high, above))
+    return low, high
+
+
+def wilson(share: float, total: int) -> Interval:
+    """Wilson's score interval for a share."""
+    weight = _Z**2 / total
+    centre = (share + weight / 2) / (1 + weight)
+    half = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
+    return max(0.0, min(share, centre - half)), min(1.0, max(share, centre + half))
+
+
+def delta_interval(formula: Formula, candidate: Floats, baseline: Floats, seed: int) -> Interval | None:
+    """For the candidate's score less the baseline's. None where there are too few examples to resample."""
+    if formula == "mean" and np.isin(candidate, (0, 1)).all() and np.isin(baseline, (0, 1)).all():
+        return tango(int((candidate > baseline).sum()), int((candidate < baseline).sum()), len(candidate))
+    return _bootstrap(formula, candidate, baseline, seed) if len(candidate) > 1 else None
+
+
+def tango(gained: int, lost: int, total: int) -> Interval:
+    """Tango's score interval for a difference of paired shares (Statistics in Medicine 17, 1998)."""
+    return -_tango_upper(lost, gained, total), _tango_upper(gained, lost, total)
+
+
+def _tango_upper(gained: int, lost: int, total: int) -> float:
+    """Bisects for the largest difference that the score test does not reject."""
+    inside, outside = (gained - lost) / total, 1.0
+    for _ in range(60):
+        delta = (inside + outside) / 2
+        # If the true difference is `delta`, the likeliest chance of a loss is the root of a quadratic.
+        linear = (2 * total - gained + lost) * delta - gained - lost
+        loss = (math.sqrt(max(0, linear**2 + 8 * total * lost * delta * (1 - delta))) - linear) / (4 * total)
+        variance = total * (2 * loss + delta * (1 - delta))
+        if (gained - lost - total * delta) ** 2 <= _Z**2 * variance:
+            inside = delta
+        else:
+            outside = delta
+    return inside
+
+
+def _bootstrap(formula: Formula, candidate: Floats, baseline: Floats, seed: int) -> Interval:
+    score, random = FORMULAS[formula], np.random.default_rng(seed)
+    delta, count = score(candidate) - score(baseline), len(candidate)
+    least = _UNSEEN * (score(baseline) / baseline[:, 1].sum() if formula == "perplexity" else 1 / count)
+    if formula in ("mean", "f1"):
+        candidate, baseline = _with_a_gain_and_a_loss(formula, candidate, baseline)
+    picks = (random.integers(len(candidate), size=len(candidate)) for _ in range(_RESAMPLES))
+    deltas = np.array([score(candidate.take(pick, axis=0)) - score(baseline.take(pick, axis=0)) for pick in picks])
+    low, high = _percentiles(deltas, delta, count)
+    if formula == "f1":
+        least /= max(1, baseline[:, 2].mean())
+    low, high = min(low, delta - least), max(high, delta + least)
+    bound = {"perplexity": math.inf, "spearman": 2.0}.get(formula, 1.0)
+    return float(max(low, -bound)), float(min(high, bound))
+
+
+def _with_a_gain_and_a_loss(formula: Formula, candidate: Floats, baseline: Floats) -> tuple[Floats, Floats]:
+    """Resampling cannot draw a change that the sample missed, so one of each kind is added, as Bonett and Price do."""
+    if formula == "mean":
+        right, wrong = [1.0], [0.0]
+    else:
+        size = max(1.0, float(baseline[:, 2].mean()))
+        right, wrong = [size, size, size], [0.0, size, size]
+    return np.vstack([candidate, right, wrong]), np.vstack([baseline, wrong, right])
+
+
+def _percentiles(resampled: Floats, estimate: float, count: int) -> Interval:
+    """Percentiles are too narrow for few examples, so they are widened to match a t-interval."""
+    widening = t_quantile(min(count - 1, 1000)) / _Z * math.sqrt(count / (count - 1))
+    low, high = estimate + widening * (np.quantile(resampled, [0.025, 0.975]) - estimate)
+    return float(low), float(high)

@@ -1,0 +1,70 @@
+"""Picks the reader for a file."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from runner.errors import UserError
+from runner.worker.data.conll import is_conll, read_conll
+from runner.worker.data.delimited import read_delimited, read_lines
+from runner.worker.data.json_files import read_json
+from runner.worker.data.table import Reading, Row, Table
+from runner.worker.data.text import text_file
+
+_JSON = (".json", ".jsonl", ".ndjson")
+_CONLL = (".conll", ".iob", ".bio")
+SUFFIXES = (".parquet", ".csv", ".tsv", ".tab", ".txt", *_JSON, *_CONLL)
+
+
+def suffix_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def read_file(path: Path, reading: Reading) -> Table:
+    suffix = suffix_of(path)
+    if suffix == ".parquet":
+        return read_parquet(path)
+    file = text_file(path, reading)
+    if suffix in _JSON:
+        return read_json(file, reading)
+    if suffix in _CONLL or (reading.task == "token-classification" and suffix != ".csv" and is_conll(file)):
+        return read_conll(file, reading)
+    if suffix in (".csv", ".tsv", ".tab"):
+        return read_delimited(file, reading)
+    if reading.task == "text-generation":
+        return read_lines(file)
+    return read_delimited(file, reading, or_lines=True)
+
+
+def read_parquet(path: Path) -> Table:
+    import pyarrow
+    from pyarrow import parquet
+
+    def damaged(error: Exception) -> UserError:
+        return UserError(f"{path} cannot be read as Parquet ({error}); if it is in Git LFS, run `git lfs pull`")
+
+    def rows() -> Iterator[Row]:
+        try:
+            with parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+                for batch in file.iter_batches(batch_size=256, use_threads=False):
+                    yield from batch.to_pylist()
+        except (pyarrow.ArrowException, OSError) as error:
+            raise damaged(error) from error
+
+    try:
+        schema = parquet.read_schema(path)
+    except pyarrow.ArrowException as error:
+        raise damaged(error) from error
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features") or {}
+    return Table(path.name, schema.names, rows, class_names(features))
+
+
+def class_names(features: dict[str, Any]) -> dict[str, list[str]]:
+    """The names of each column of ids or of lists of ids, from features as `datasets` serialises them."""
+    found = {}
+    for column, feature in features.items():
+        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
+            found[column] = list(feature["names"])
+    return found

@@ -1,0 +1,98 @@
+"""Reads a folder. `datasets` says which files make up a split; our readers, which forgive more, read them."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from runner.errors import UserError
+from runner.spec.dataset import Dataset
+from runner.worker.data.files import SUFFIXES, class_names, read_file, suffix_of
+from runner.worker.data.table import Reading, Row, Table, choose_split, fold, listing
+
+
+def read_folder(folder: Path, reading: Reading) -> Table:
+    if (folder / "dataset_dict.json").is_file() or (folder / "state.json").is_file():
+        return _read_saved(folder, reading.dataset)
+    with tempfile.TemporaryDirectory() as cache:
+        builder = open_builder(reading.dataset, cache)
+    split = choose_split(reading.dataset, list(map(str, builder.config.data_files)))
+    files = [Path(file) for file in builder.config.data_files[split]]
+    if strange := [file.name for file in files if suffix_of(file) not in SUFFIXES]:
+        raise UserError(f"{folder} holds {listing(strange, 3)}; the formats that can be read are {listing(SUFFIXES)}")
+    table = _joined([read_file(file, reading) for file in files])
+    declared = class_names(builder.info.features.to_dict()) if builder.info.features else {}
+    return replace(
+        table,
+        name=folder.name,
+        class_names=table.class_names | declared,
+        card=evaluation_index(folder / "README.md", builder.config.name),
+        facts=table.facts | {"split": split},
+    )
+
+
+def open_builder(dataset: Dataset, cache: str) -> Any:
+    """What `datasets` makes of a folder or a Hub repository, before it reads any rows."""
+    import datasets
+
+    datasets.disable_progress_bars()
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
+    try:
+        return datasets.load_dataset_builder(dataset.path, dataset.config, revision=dataset.revision, cache_dir=cache)
+    except (datasets.exceptions.DataFilesNotFoundError, datasets.data_files.EmptyDatasetError) as error:
+        raise UserError(
+            f"{dataset.path} holds no data files; name a file, or a folder with {listing(SUFFIXES)}"
+        ) from error
+    except RuntimeError as error:
+        if "scripts" not in str(error):
+            raise
+        raise UserError(
+            f"{dataset.path} is a loading script, which `datasets` no longer runs; "
+            'name a data file, or on the Hub try revision = "refs/convert/parquet"'
+        ) from error
+    except ValueError as error:
+        if type(error) is not ValueError:
+            raise
+        reason = " ".join(str(error).partition("Example of usage")[0].split())
+        raise UserError(f"{dataset.path} cannot be opened: {reason} Check `config`, or name one file") from error
+
+
+def evaluation_index(readme: Path, config: str) -> list[Any]:
+    """The entries of the card's `train-eval-index` for this configuration."""
+    import yaml
+    from huggingface_hub import metadata_load
+
+    try:
+        index = (metadata_load(readme) or {}).get("train-eval-index") or []
+    except (OSError, ValueError, yaml.YAMLError):
+        return []
+    entries = [entry for entry in index if isinstance(entry, dict)]
+    return [entry for entry in entries if entry.get("config", config) == config or config == "default"]
+
+
+def _joined(tables: list[Table]) -> Table:
+    first = tables[0]
+    spellings = {fold(column): column for column in first.columns}
+    for other in tables:
+        if set(map(fold, other.columns)) != set(spellings) or other.class_names != first.class_names:
+            raise UserError(f"{first.name} and {other.name} differ in their columns or class names; name one file")
+
+    def rows() -> Iterator[Row]:
+        for table in tables:
+            names = {column: spellings[fold(column)] for column in table.columns}
+            yield from ({names[column]: row.get(column) for column in names} for row in table.rows())
+
+    return replace(first, rows=rows)
+
+
+def _read_saved(folder: Path, dataset: Dataset) -> Table:
+    """A folder that `save_to_disk` wrote."""
+    import datasets
+
+    saved, facts = datasets.load_from_disk(str(folder)), {}
+    if isinstance(saved, datasets.DatasetDict):
+        facts["split"] = choose_split(dataset, list(map(str, saved)))
+        saved = saved[facts["split"]]
+    names = class_names(saved.features.to_dict())
+    return Table(folder.name, saved.column_names, lambda: iter(saved.with_format(None)), names, facts=facts)

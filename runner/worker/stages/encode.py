@@ -1,0 +1,68 @@
+"""Reads and tokenizes the data to score and to calibrate on. With both cached, nothing heavy is imported."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from runner.protocol import Event
+from runner.records import Notice
+from runner.spec.dataset import Dataset
+from runner.worker.context import Context, versions
+from runner.worker.data import calibration_data, content_digest
+from runner.worker.tasks import task_for
+from runner.worker.tasks.features import EXAMPLES, read_lines
+
+_RECIPE = 1  # Raise it when the same data would be encoded differently.
+
+
+def run(context: Context) -> dict[str, Any]:
+    scored, calibration = context.job.dataset, calibration_data(context.job)
+    folders = {
+        "encoded": scored and _encode(context, scored, labelled=True),
+        "calibration": calibration and _encode(context, calibration, labelled=False),
+    }
+    if folders["encoded"] and folders["calibration"]:
+        _warn_of_overlap(context, folders["encoded"], folders["calibration"])
+    return {name: folder and str(folder) for name, folder in folders.items()}
+
+
+def _encode(context: Context, dataset: Dataset, *, labelled: bool) -> Path:
+    def make(folder: Path) -> dict[str, Any]:
+        notices = []
+
+        def keep_notices(event: Event) -> None:
+            if event.kind == "notice":
+                notices.append(event.body)
+            else:
+                context.emit(event)
+
+        context.progress("encoding the dataset" if labelled else "encoding the calibration rows")
+        details = task_for(replace(context, emit=keep_notices)).encode(dataset, folder, labelled=labelled)
+        return {**details, "notices": notices}
+
+    key = {
+        "model": context.model.digest,
+        "code": context.model.trust_remote_code,
+        "task": context.model.task,
+        "data": content_digest(context, dataset),
+        "options": dataset.model_dump(mode="json", exclude={"metrics", "metric_options", "batch_size"}),
+        "labelled": labelled,
+        "seed": context.job.seed,
+        "recipe": _RECIPE,
+        **versions("evenbench", "transformers", "tokenizers", "datasets"),
+    }
+    entry = context.cache.get("encoded", key, make)
+    for notice in entry.details["notices"]:
+        context.warn(Notice.model_validate(notice))
+    return entry.folder
+
+
+def _warn_of_overlap(context: Context, encoded: Path, calibration: Path) -> None:
+    if not (calibration / EXAMPLES).is_file():
+        return
+    calibrated = [str(example["inputs"]) for example in read_lines(calibration / EXAMPLES)]
+    shared = set(calibrated).intersection(str(example["inputs"]) for example in read_lines(encoded / EXAMPLES))
+    if count := sum(inputs in shared for inputs in calibrated):
+        message = f"{count} of {len(calibrated)} calibration rows are also scored, which can flatter the score"
+        remedy = "Give quantization.calibration a split or a path of its own."
+        context.warn(Notice(code="calibration_overlap", message=message, remedy=remedy, figure=count))

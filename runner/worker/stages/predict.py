@@ -1,0 +1,17 @@
+"""Loads the artifact, and passes the encoded data through it."""
+
+from pathlib import Path
+from typing import Any
+
+from runner.worker.backends import backend_for
+from runner.worker.context import Context
+from runner.worker.tasks import task_for
+
+
+def run(context: Context) -> dict[str, Any]:
+    assignment, task = context.assignment, task_for(context)
+    assert assignment.artifact and assignment.encoded, "the model is built and the data is encoded first"
+    context.progress("loading the model")
+    session = backend_for(context).load(assignment.artifact, task.signature())
+    task.predict(Path(assignment.encoded), session.run)
+    return {"runtime": session.runtime().model_dump()}

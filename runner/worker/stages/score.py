@@ -1,0 +1,12 @@
+"""Scores the predictions, and compares them with the baseline's."""
+
+from pathlib import Path
+from typing import Any
+
+from runner.worker.context import Context
+from runner.worker.tasks import task_for
+
+
+def run(context: Context) -> dict[str, Any]:
+    assert context.assignment.encoded, "the data is encoded first"
+    return task_for(context).score(Path(context.assignment.encoded)).model_dump()

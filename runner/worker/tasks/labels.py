@@ -1,0 +1,120 @@
+"""Matches the data's labels with the model's by name, and notices when they seem to be in another order."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from runner.errors import UserError
+from runner.protocol import Model
+from runner.records import Notice
+from runner.spec.dataset import Dataset
+from runner.worker.data.table import fold, listing
+from runner.worker.data.values import as_number, as_text
+
+# Another order must get this share more of the answers right before it is reported.
+_FAR_BETTER = 0.15
+_TRUTH = {"false": "0", "true": "1"}
+
+
+def spelling(label: Any) -> str:
+    """A label as text, in which `1`, `1.0` and `"1"` are the same."""
+    number = None if isinstance(label, bool) else as_number(label)
+    return str(int(number)) if number is not None and number.is_integer() else as_text(label)
+
+
+class Labels:
+    """Gives the model's outputs and the data's labels the same names."""
+
+    def __init__(self, model: Model, dataset: Dataset, class_names: list[str] | None) -> None:
+        own = model.config["id2label"]
+        self.model_name = model.name
+        self.own = [spelling(own[key]) for key in sorted(own, key=int)]
+        self.class_names = list(dataset.labels or class_names or ())
+        self.renamed = {fold(spelling(key)): spelling(name) for key, name in dataset.label_map.items()}
+        self.outputs = [self.renamed.get(fold(name), name) for name in self.own]  # The name of each logit.
+        self.by_position = False
+        self._known = {fold(name): name for name in reversed(self.outputs)}
+        self.outputs = [self._known[fold(name)] for name in self.outputs]
+
+    def is_unlabelled(self, label: str) -> bool:
+        return not label or (label in ("-1", "-100") and label not in self._known and label not in self.renamed)
+
+    def match(self, labels: Iterable[str]) -> dict[str, str]:
+        """The model's name for each of the data's labels. Any that it lacks is an error."""
+        named = self.names_of(labels, self.outputs)
+        matched = {label: self._find(name) for label, name in named.items()}
+        if unknown := [named[label] for label, name in matched.items() if name is None]:
+            raise self.mismatch(unknown)
+        return {label: name for label, name in matched.items() if name}
+
+    def names_of(self, labels: Iterable[str], outputs: list[str]) -> dict[str, str]:
+        """Turns ids into names. Ids with no names at all can only be the model's own."""
+        given = {label: _TRUTH.get(label.lower(), label) for label in sorted(labels)}
+        if not given or not all(map(str.isdecimal, given.values())):
+            return {label: label for label in given}
+        if not self.class_names and all(map(self._find, given)):
+            return {label: label for label in given}
+        if not self.class_names and any(name.isdecimal() for name in self._known):
+            return given  # The model's names are numbers too, so positions would be a guess.
+        names = self.class_names or outputs
+        if (highest := max(map(int, given.values()))) >= len(names):
+            source = "it names" if self.class_names else f"{self.model_name} has"
+            raise UserError(
+                f"the data has label {highest}, but {source} only ids 0 to {len(names) - 1} ({listing(names)}); "
+                f'if its ids start at 1, say so in dataset.label_map, as in {{ "{self.own[0]}" = 1 }}'
+            )
+        self.by_position = not self.class_names
+        return {label: names[int(number)] for label, number in given.items()}
+
+    def _find(self, name: str) -> str | None:
+        # A key of `label_map` that is not one of the model's labels can only be one of the data's.
+        key = fold(spelling(name))
+        return self._known.get(key) or (None if key in map(fold, self.own) else self._reversed(key))
+
+    def _reversed(self, key: str) -> str | None:
+        return self._known.get(fold(self.renamed[key])) if key in self.renamed else None
+
+    def mismatch(self, unknown: list[str]) -> UserError:
+        return UserError(
+            f"the data has labels that {self.model_name} lacks: {listing(dict.fromkeys(unknown))}. Its own are "
+            f"{listing(self.own)}; correct the data, or give the data's name for each in dataset.label_map, "
+            f'as in {{ "{self.own[0]}" = "..." }}'
+        )
+
+    def notices(self) -> list[Notice]:
+        if not self.by_position or all(fold(name).startswith("label_") for name in self.outputs):
+            return []
+        order = listing(f"{index} = {name}" for index, name in enumerate(self.outputs))
+        return [
+            Notice(
+                code="labels_by_position",
+                message=f"the data's labels are numbers with no names, so they were read in the model's order: {order}",
+                remedy="Name them in id order in dataset.labels.",
+            )
+        ]
+
+
+def better_order(confusion: Mapping[tuple[str, str], int]) -> Notice | None:
+    """A warning, if renaming the model's answers would score far better. Counts are by (label, answer)."""
+    total, labels, renaming = sum(confusion.values()), Counter[str](), dict[str, str]()
+    for (label, answer), count in Counter(confusion).most_common():
+        labels[label] += count
+        if answer not in renaming and label not in renaming.values():
+            renaming[answer] = label
+    now = sum(count for (label, answer), count in confusion.items() if label == answer)
+    best = sum(confusion[label, answer] for answer, label in renaming.items())
+    # Among few rows, or for a model that always gives one answer, some order is better by chance.
+    beats_guessing = best > max(labels.values(), default=0) + math.sqrt(total) / 2 or (
+        best == total and len(labels) > 1
+    )
+    if not beats_guessing or best - now < max(_FAR_BETTER * total, 2 * math.sqrt(total)):
+        return None
+    swaps = listing(f"{answer} -> {label}" for answer, label in renaming.items() if answer != label)
+    return Notice(
+        code="label_order",
+        message=f"{now / total:.0%} of the labels are matched, and {best / total:.0%} would be with the model's answers "
+        f"renamed ({swaps}), so the labels are probably in another order",
+        remedy="Correct dataset.labels or dataset.label_map.",
+        figure=best / total,
+    )

@@ -1,0 +1,91 @@
+"""Reads the labels of text classification: one class, a number, or several classes."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from runner.worker.data.columns import find_column
+from runner.worker.data.rows import Rows
+from runner.worker.data.table import Row, Table
+from runner.worker.data.values import as_list, as_number, as_text, is_missing
+from runner.worker.tasks.labels import Labels, spelling
+from runner.worker.tasks.scored import at_row
+
+# Turns a cell into a label, or into None where the row has none.
+Reader = Callable[[Any], Any]
+
+
+def survey(rows: Rows, role: str, read: Reader) -> Iterator[Any]:
+    """What `read` makes of each of a role's cells."""
+    for number, row in rows:
+        with at_row(rows, number):
+            yield read(row.get(role))
+
+
+def single_labels(rows: Rows, labels: Labels) -> Reader | None:
+    """None where no row has a label; likewise below."""
+    matched = labels.match(name for name in set(survey(rows, "label", spelling)) if not labels.is_unlabelled(name))
+    return (lambda cell: matched.get(spelling(cell))) if matched else None
+
+
+def numbers(rows: Rows) -> Reader | None:
+    def read(cell: Any) -> float | None:
+        if (number := as_number(cell)) is None and not is_missing(cell):
+            raise ValueError(
+                f"the model gives a number, but the label is `{as_text(cell)[:60]}`; write it as in 1234.5"
+            )
+        return number
+
+    # Among other negative values, -1 is a value like any other.
+    if any(value is not None and value < 0 and value != -1 for value in survey(rows, "label", read)):
+        return read
+    if any(value not in (None, -1) for value in survey(rows, "label", read)):
+        return lambda cell: None if read(cell) == -1 else read(cell)
+    return None
+
+
+def label_sets(rows: Rows, labels: Labels) -> Reader | None:
+    def items(cell: Any) -> list[str] | None:
+        listed = None if cell is None else [spelling(item) for item in as_list(cell, r"[,;|]")]
+        return None if listed is None or any(map(labels.is_unlabelled, listed)) else listed
+
+    def is_flags(listed: list[str]) -> bool:
+        return len(listed) == len(labels.class_names or labels.outputs) and set(listed) <= {"0", "1", "True", "False"}
+
+    flagged = all(is_flags(listed) for listed in survey(rows, "label", items) if listed)
+
+    def names(cell: Any) -> list[str] | None:
+        listed = items(cell)
+        return (
+            [str(index) for index, flag in enumerate(listed) if flag in ("1", "True")] if listed and flagged else listed
+        )
+
+    def read(cell: Any) -> list[str] | None:
+        return None if (listed := names(cell)) is None else sorted({matched[name] for name in listed})
+
+    matched = labels.match({name for listed in survey(rows, "label", names) for name in listed or ()})
+    return read if matched else None
+
+
+def with_flag_columns(table: Table, outputs: list[str]) -> Table:
+    """Where the data has a column of 0 and 1 for each class, gathers them into a `label` column."""
+    columns = {name: find_column(table, name) for name in outputs}
+    if not all(columns.values()) or find_column(table, "label") or find_column(table, "labels"):
+        return table
+
+    def classes(row: Row) -> list[str] | None:
+        flags = {name: spelling(row.get(str(column))).lower() for name, column in columns.items()}
+        if "-1" in flags.values():
+            return None
+        # Any other value is passed on as a label, and so is reported as unknown.
+        return [
+            name if flag in ("1", "true") else f"{name} = {flag}"
+            for name, flag in flags.items()
+            if flag not in ("0", "false", "")
+        ]
+
+    return replace(
+        table,
+        columns=[*(name for name in table.columns if name not in columns.values()), "label"],
+        rows=lambda: (row | {"label": classes(row)} for row in table.rows()),
+    )

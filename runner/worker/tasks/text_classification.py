@@ -1,0 +1,166 @@
+"""Text classification of one text or a pair: one class, several classes, or a number."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from runner.errors import UserError
+from runner.spec.dataset import Dataset
+from runner.worker.context import Context
+from runner.worker.data.columns import TEXT, TEXT_PAIR, Role, is_prose
+from runner.worker.data.rows import Rows, open_rows
+from runner.worker.data.table import Table, fold
+from runner.worker.data.values import as_text
+from runner.worker.signature import Array, Batch, Signature, Tensor
+from runner.worker.tasks import targets
+from runner.worker.tasks.labels import Labels
+from runner.worker.tasks.scored import Example, Plan, Record, ScoredTask, at_row
+from runner.worker.tasks.scorers import Classes, Numbers, Scorer, Sets
+from runner.worker.tasks.tokenizer import choose_length, save_tokenizer
+
+_LABEL = Role(
+    "label",
+    ("target", "class", "classes", "category", "sentiment", "polarity", "gold_label", "score", "rating"),
+    lambda values: not is_prose(values),
+    required=False,
+    is_label=True,
+)
+# Two numbers agree if they differ by at most this share of the range of the baseline's answers.
+_SAME_NUMBER = 0.01
+
+
+class TextClassification(ScoredTask):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        config = self.model.config
+        self.width = len(config["id2label"])
+        self.several = config.get("problem_type") == "multi_label_classification"
+        self.regression = not self.several and (self.width == 1 or config.get("problem_type") == "regression")
+        self.pad_left = config.get("model_type") == "xlnet"  # It classifies from the last position.
+
+    @property
+    def batch_size(self) -> int:
+        # A decoder finds a row's last token by the padding id, so without one it cannot take a padded batch.
+        return 1 if self.model.config.get("pad_token_id", 0) is None else super().batch_size
+
+    def signature(self) -> Signature:
+        return Signature(
+            "AutoModelForSequenceClassification", self.inputs(), (Tensor("logits", "float32", ("batch",)),)
+        )
+
+    def training_targets(self, batch: Batch) -> Batch:
+        random, count = np.random.default_rng(self.context.job.seed), len(batch["input_ids"])
+        if self.several or self.regression:
+            values = random.random((count, self.width), np.float32)
+            return {"labels": values.round() if self.several else values}
+        return {"labels": random.integers(self.width, size=count, dtype=np.int64)}
+
+    def plan(self, dataset: Dataset, folder: Path, labelled: bool) -> Plan:
+        if dataset.stride is not None:
+            raise UserError("dataset.stride is for tasks with windows, and a long text is cut instead; remove it")
+        if self.regression and self.width > 1 and labelled:
+            raise UserError(
+                f"{self.model.name} predicts {self.width} numbers, and only one can be scored; remove [dataset]"
+            )
+        adapt = partial(self._adapt, dataset)
+        rows = open_rows(self.context, dataset, (TEXT, TEXT_PAIR, _LABEL), labelled=labelled, adapt=adapt)
+        labels = Labels(self.model, dataset, rows.class_names("label"))
+        read = self._reader(rows, labels) if "label" in rows.columns else None
+        for notice in labels.notices():
+            self.context.warn(notice)
+        tokenizer, limit = save_tokenizer(self.model, folder)
+        length = choose_length(self.model, dataset, limit)
+        if length <= tokenizer.num_special_tokens_to_add("text_pair" in rows.columns) + 1:
+            raise UserError(f"dataset.max_length = {length} leaves no room for text; raise it")
+        # The data's order says which of two classes is the positive one.
+        order = [fold(name) for name in labels.class_names]
+        classes = sorted(dict.fromkeys(labels.outputs), key=lambda name: [*order, fold(name)].index(fold(name)))
+        details = {"outputs": labels.outputs, "classes": classes}
+        return Plan(rows, bool(read), _examples(rows, read, tokenizer, length), {"max_length": length}, details)
+
+    def _adapt(self, dataset: Dataset, table: Table) -> Table:
+        return targets.with_flag_columns(table, Labels(self.model, dataset, None).outputs) if self.several else table
+
+    def _reader(self, rows: Rows, labels: Labels) -> targets.Reader | None:
+        if self.regression:
+            return targets.numbers(rows)
+        return targets.label_sets(rows, labels) if self.several else targets.single_labels(rows, labels)
+
+    def prediction(self, details: Record, example: Record, windows: list[tuple[Batch, Batch]]) -> Record:
+        logits, names = windows[0][1]["logits"].astype(np.float64), details["outputs"]
+        if self.regression:
+            return {"answer": logits.item()}
+        if self.several:
+            return {"answer": sorted({name for name, logit in zip(names, logits, strict=True) if logit > 0})}
+        shares = dict.fromkeys(details["classes"], 0.0)
+        for name, share in zip(names, _softmax(logits).tolist(), strict=True):
+            shares[name] += share
+        return {"answer": names[logits.argmax()], "shares": shares}
+
+    def scorer(self, details: Record) -> Scorer:
+        return Numbers() if self.regression else Sets() if self.several else Classes(details["classes"])
+
+    def show(self, example: Record, answer: Any) -> str:
+        return f"{answer:.6g}" if self.regression else ", ".join(answer) if self.several else str(answer)
+
+    def sameness(self, baseline: Iterator[Record]) -> Callable[[Any, Any], bool]:
+        if not self.regression:
+            return lambda ours, theirs: _folded(ours) == _folded(theirs)  # Two models may differ in case.
+        tolerance = _SAME_NUMBER * np.ptp(np.fromiter((record["answer"] for record in baseline), float))
+        return lambda ours, theirs: bool(np.isclose(ours, theirs, rtol=1e-4, atol=tolerance))
+
+    def distances(self, ours: Record, theirs: Record) -> dict[str, float]:
+        if self.regression:
+            return {"mae": abs(ours["answer"] - theirs["answer"])}
+        if self.several or ours["shares"].keys() != theirs["shares"].keys():
+            return {}
+        wanted, found = np.array([(share, ours["shares"][name]) for name, share in theirs["shares"].items()]).T + 1e-300
+        return {"kl_divergence": max(0.0, float(wanted @ np.log(wanted / found)))}
+
+    def module_inputs(self, details: Record, labels: list[Any], predictions: list[Record], features: Any) -> Record:
+        classes = details["classes"]
+
+        def converted(value: Any, key: str) -> Any:
+            if self.several:
+                return [int(name in value) for name in classes]
+            return value if self.regression or getattr(features[key], "dtype", "") == "string" else classes.index(value)
+
+        references = [converted(label, "references") for label in labels]
+        if "prediction_scores" in features:  # As ROC AUC takes.
+            shares = np.array([list(prediction["shares"].values()) for prediction in predictions])
+            return {"references": references, "prediction_scores": shares[:, 1] if len(classes) == 2 else shares}
+        return {
+            "references": references,
+            "predictions": [converted(one["answer"], "predictions") for one in predictions],
+        }
+
+
+def _examples(rows: Rows, read: targets.Reader | None, tokenizer: Any, length: int) -> Iterator[Example | None]:
+    for number, row in rows:
+        with at_row(rows, number):
+            texts = [as_text(row[role]) for role in ("text", "text_pair") if role in row]
+        if not any(texts):
+            yield None
+            continue
+        encoding = tokenizer.encode(*texts)
+        if truncated := len(encoding) > length:
+            tokenizer.enable_truncation(length)
+            encoding = tokenizer.encode(*texts)
+            tokenizer.no_truncation()
+        feature = {"input_ids": encoding.ids, "token_type_ids": encoding.type_ids}
+        yield Example(number, texts, read(row["label"]) if read else None, [feature], truncated)
+
+
+def _softmax(logits: Array) -> Array:
+    weights: Array = np.exp(logits - logits.max())
+    return weights / weights.sum()  # type: ignore[no-any-return]
+
+
+def _folded(answer: str | list[str]) -> set[str]:
+    return set(map(fold, [answer] if isinstance(answer, str) else answer))
+
+
+TASK = TextClassification
