@@ -1,7 +1,57 @@
 """The part of a report that the operators scenario fills."""
 
+from typing import Literal
+
 from runner.records import Record
+
+# `skipped`: PyTorch itself cannot run it. `not_run`: no result was needed, or an earlier call failed.
+OperatorStatus = Literal["correct", "wrong", "crashed", "timeout", "skipped", "no_kernel", "not_run"]
+FAILURES = ("wrong", "crashed", "timeout")
+
+
+class OperatorSpeedup(Record):
+    """As `report.Speedup`, whose module imports this one."""
+
+    value: float
+    low: float
+    high: float
+    verdict: str
+
+
+class CallResult(Record):
+    """One distinct call. Its samples are milliseconds by launch, then by round: the median of each slice."""
+
+    args: str
+    count: int
+    status: OperatorStatus = "not_run"
+    reason: str | None = None
+    calls_reference: bool = False
+    samples: list[list[float]] = []
+    baseline_samples: list[list[float]] = []
+
+
+class OperatorResult(Record):
+    """Only a correct operator has a time or a speedup."""
+
+    name: str
+    status: OperatorStatus = "not_run"
+    reason: str | None = None
+    calls_reference: bool = False  # On every call, its kernel only calls the operator that it replaces.
+    time_ms: float | None = None  # The geometric mean over its calls.
+    speedup: OperatorSpeedup | None = None
+    calls: list[CallResult] = []
 
 
 class OperatorResults(Record):
     """How a backend did on the operator calls of a trace."""
+
+    correctness: float | None = None  # Of the operators that were checked, the share right on every call.
+    coverage: float | None = None  # Of the selected operators, the share that it has a kernel for.
+    speedup: OperatorSpeedup | None = None  # The geometric mean over calls, then over correct operators.
+    weighted_speedup: OperatorSpeedup | None = (
+        None  # Of the total time of their calls, each as often as the trace has it.
+    )
+    p: float = 1.0
+    perf_at_p: float | None = None  # Of the operators that were checked, the share correct and faster than `p`.
+    left_out: dict[str, int] = {}  # Entries of the trace, by the filter or key that excluded them.
+    operators: list[OperatorResult] = []

@@ -1,0 +1,112 @@
+"""Has workers check operators. Each batch of calls has a process and a deadline, so a fault stays with its operator."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from runner.engine.trial import Trial
+from runner.engine.worker import StageError
+from runner.results.operators import CallResult, OperatorResult
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# A process for each call would start CUDA thousands of times; one for all would give a hang hours to wait out.
+_BATCH = 8
+
+
+def skipped_calls(trial: Trial, operator: OperatorResult) -> dict[str, str]:
+    """The calls that eager PyTorch cannot run, or does not repeat, with the reasons."""
+    calls = [call.args for call in operator.calls]
+    verdicts = sift(
+        trial,
+        _batches(calls),
+        lambda batch: _verdicts(trial, operator.name, batch, reference=True),
+        lambda error: {"status": "skipped", "reason": str(error)},
+    )
+    return {args: one["reason"] for args, one in zip(calls, verdicts, strict=True) if one["status"] == "skipped"}
+
+
+def check_operator(trial: Trial, operator: OperatorResult, skipped: dict[str, str]) -> None:
+    """Sets the status of the operator and of its calls."""
+    options = trial.job.experiment.model_dump()
+    eager = not (options["kernels"] or options["compile"])  # Then finding `skipped` was its check.
+    for call in operator.calls:
+        if call.args in skipped or eager:
+            call.status, call.reason = "skipped" if call.args in skipped else "correct", skipped.get(call.args)
+    for batch in _batches([call for call in operator.calls if call.status == "not_run"]):
+        if not _check_batch(trial, operator, batch):
+            return
+    ran = any(call.status == "correct" for call in operator.calls)
+    operator.status, operator.reason = ("correct", None) if ran else ("skipped", operator.calls[0].reason)
+
+
+def sift(
+    trial: Trial, batches: Sequence[list[T]], run: Callable[[list[T]], list[R]], lost: Callable[[StageError], R]
+) -> Iterator[R]:
+    """The result of each item. A batch that kills its process is halved until the item to blame is found."""
+    for batch in batches:
+        try:
+            yield from run(batch)
+        except StageError as error:
+            recover(trial, error)
+            halves = [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
+            yield from sift(trial, halves, run, lost) if len(batch) > 1 else [lost(error)]
+
+
+def fail_operator(trial: Trial, operator: OperatorResult, call: CallResult | None, error: StageError) -> None:
+    assert trial.job.operators
+    if error.status == "timeout":
+        limit = trial.job.operators.timeout
+        operator.status, operator.reason = "timeout", f"it took over {limit:g} s a call (`timeout` in [operators])"
+    else:
+        operator.status, operator.reason = "crashed", str(error)
+    if call:
+        call.status, call.reason = operator.status, operator.reason
+    recover(trial, error)
+
+
+def recover(trial: Trial, error: StageError) -> None:
+    """Whatever failed may have damaged its process; a deadline ends the whole worker, with its imports."""
+    trial.worker.unload()
+    if error.status == "timeout":
+        trial.worker.call("preload", trial.assignment)
+
+
+@contextmanager
+def deadline(trials: Sequence[Trial], calls: int = 1) -> Iterator[None]:
+    for trial in trials:
+        assert trial.job.operators
+        trial.worker.timeout = trial.job.operators.timeout * calls
+    try:
+        yield
+    finally:
+        for trial in trials:
+            trial.worker.timeout = trial.job.experiment.timeout
+
+
+def _check_batch(trial: Trial, operator: OperatorResult, batch: list[CallResult]) -> bool:
+    try:
+        verdicts = _verdicts(trial, operator.name, [call.args for call in batch], reference=False)
+    except StageError as error:
+        fail_operator(trial, operator, batch[0] if len(batch) == 1 else None, error)
+        return False
+    for call, verdict in zip(batch, verdicts, strict=False):
+        call.status, call.reason = verdict["status"], verdict.get("reason")
+        call.calls_reference = verdict.get("calls_reference", False)
+        if call.status == "wrong":
+            operator.status, operator.reason = "wrong", call.reason
+    return operator.status != "wrong"
+
+
+def _verdicts(trial: Trial, op_name: str, calls: list[str], *, reference: bool) -> list[dict[str, Any]]:
+    with deadline([trial], len(calls)):
+        found = trial.worker.call(
+            "check_operators", trial.assignment, op_name=op_name, calls=calls, reference=reference
+        )
+    return list(found["verdicts"])
+
+
+def _batches(items: list[T]) -> list[list[T]]:
+    """The first goes alone, as a kernel that hangs mostly does so at once."""
+    return [items[:1], *(items[start : start + _BATCH] for start in range(1, len(items), _BATCH))] if items else []

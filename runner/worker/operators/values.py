@@ -1,0 +1,89 @@
+"""Random contents for tensors, chosen so that a wrong kernel cannot be right by luck."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One set of inputs. Trials of the same `draw` start from the same random numbers."""
+
+    draw: int
+    scale: float
+    mean: float = 0.0
+
+
+# The first is the one that is timed. The second gives each element its other sign, which matters in tiny tensors.
+# The third reaches further, to the bends of activations. The last has sums and means that are far from zero.
+TRIALS = (Trial(0, 1), Trial(0, -1), Trial(1, 2), Trial(2, 1, mean=1))
+
+_POSITIVE_OPERATORS = ("sqrt", "rsqrt", "log", "log2", "log10", "log1p", "lgamma", "digamma")
+_POSITIVE_ARGUMENTS = ("running_var", "save_invstd", "save_var", "rstd", "total_weight")
+_UNIT_OPERATORS = ("acos", "asin", "atanh", "erfinv", "logit", "binary_cross_entropy", "binary_cross_entropy_backward")
+_DIVISIONS = ("div", "floor_divide", "fmod", "remainder")
+_COMPARISONS = ("eq", "ne", "ge", "gt", "le", "lt")
+_CLASSIFIERS = ("isnan", "isinf", "isfinite", "isposinf", "isneginf", "nan_to_num")
+_INTEGER_SPREAD = 30
+
+
+def contents(family: str, role: str, named: dict[str, Any], like: Any, trial: Trial, random: Any) -> Any:
+    """Values for the flat tensor `like`, which is the argument `role`, within the operator's domain."""
+    wide = like.dtype if like.is_complex() or like.dtype == torch.float64 else torch.float32
+    values = torch.randn(like.shape, dtype=wide, generator=random).mul_(trial.scale).add_(trial.mean)
+    if like.is_complex():
+        return values
+    if like.dtype == torch.bool:
+        return _truths(family, values, trial)
+    if family in _COMPARISONS:
+        return _near(named.get("other"), values, like.dtype)
+    if not like.is_floating_point():
+        return _integers(family, role, values, like.dtype)
+    return _floats(family, role, named, values, trial)
+
+
+def _floats(family: str, role: str, named: dict[str, Any], values: Any, trial: Trial) -> Any:
+    fractional_power = family == "pow" and role == "self" and not _is_whole(named.get("exponent"))
+    class_weights = family.startswith("nll_loss") and role == "weight"
+    if family in _POSITIVE_OPERATORS or role in _POSITIVE_ARGUMENTS or fractional_power or class_weights:
+        return values.mul_(0.5).exp_()
+    if family in _UNIT_OPERATORS:
+        return values.sigmoid_().clamp_(0.01, 0.99)
+    if _divides(family, role):
+        return values + values.sign() / 4
+    if family in _CLASSIFIERS and trial is not TRIALS[0]:
+        values[trial.draw :: 7], values[3::7], values[5::7] = torch.nan, torch.inf, -torch.inf
+    return values
+
+
+def _integers(family: str, role: str, values: Any, dtype: Any) -> Any:
+    if role == "exponent" or "shift" in family:
+        return values.abs_().round_()
+    values = values.mul_(_INTEGER_SPREAD).round_().clamp_(-127, 127)
+    if _divides(family, role):
+        values = values.div_(4).round_()
+        values[values == 0] = 3
+    return values if dtype.is_signed else values.abs_()
+
+
+def _truths(family: str, values: Any, trial: Trial) -> Any:
+    """Of random truths, some are always true and some false, so `any` and `all` would have one answer."""
+    if family in ("any", "all") and trial.draw:
+        return torch.full_like(values, trial.draw == 1, dtype=torch.bool)
+    return values > 0
+
+
+def _near(other: Any, values: Any, dtype: Any) -> Any:
+    """Whole steps around what they are compared with, so that less, equal and greater all occur."""
+    centre = other if isinstance(other, int | float) else 0
+    values = values.round_().double().add_(centre)
+    return values if dtype.is_signed else values.abs_()
+
+
+def _divides(family: str, role: str) -> bool:
+    return (family in _DIVISIONS and role == "other") or family == "reciprocal"
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, int | float) and float(value).is_integer()

@@ -1,0 +1,37 @@
+"""The operators scenario: a step is one operator call of a trace."""
+
+from importlib import import_module
+from typing import Any
+
+from runner.records import Runtime
+from runner.worker.context import Context
+from runner.worker.operators.call import Call
+from runner.worker.operators.implementations import Implementations
+from runner.worker.operators.inputs import Inputs
+from runner.worker.operators.step import OperatorStep
+from runner.worker.operators.values import TRIALS
+from runner.worker.scenarios.base import Scenario, Step
+
+
+class OperatorCalls(Scenario):
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._implementations = Implementations(context)
+
+    def runtime(self) -> Runtime:
+        return self._implementations.runtime()
+
+    def step(self, case: dict[str, Any]) -> Step:
+        call = Call.resolve(case["op_name"], case["args"])
+        inputs = Inputs(call, self._context.device).fill(TRIALS[0], self._context.job.seed)
+        return OperatorStep(self._implementations.of(call), inputs)
+
+
+def preload(context: Context) -> None:
+    """Import what each forked stage would otherwise import again. Importing this module has brought torch."""
+    import_module("runner.worker.stages.check_operators")
+    if getattr(context.job.experiment, "compile", False):
+        import_module("torch._inductor.compile_fx")
+
+
+SCENARIO = OperatorCalls
