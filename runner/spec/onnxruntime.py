@@ -10,6 +10,7 @@ from runner.spec.fields import Amount, Count, Lower, Several, Table, Text, is_lo
 
 # What `exclude` takes besides patterns.
 KINDS = ("layer_norm", "gelu", "softmax", "residual", "embeddings")
+_DEFAULT_OPSET = 17  # The first with LayerNormalization.
 # The operators that each mode can quantize. Static quantization takes any.
 _OPERATORS = {
     "dynamic": ("MatMul", "Gemm", "Gather", "Conv", "LSTM", "Attention", "EmbedLayerNormalization"),
@@ -71,7 +72,8 @@ class Quantization(Table):
     """How the graph is quantized."""
 
     mode: Annotated[Literal["dynamic", "static", "weight-only"], BeforeValidator(_hyphenated)] = Field(
-        "dynamic", description="Activations get scales at each call, or from calibration, or stay in floating point."
+        "dynamic",
+        description="Activations get scales at each call, or from calibration, or only weights are stored as integers.",
     )
     bits: Annotated[Literal[4, 8], BeforeValidator(_whole)] = Field(
         8, description="Per weight. 4 is for `weight-only`."
@@ -121,7 +123,7 @@ class OnnxRuntime(Experiment):
     """Exports the model to ONNX, and runs that file in ONNX Runtime."""
 
     backend: Annotated[Literal["onnxruntime"], Lower] = Field("onnxruntime", description="Selects this backend.")
-    opset: Count = Field(17, ge=14, le=20, description="The ONNX operator set of the export.")
+    opset: Count = Field(_DEFAULT_OPSET, ge=14, le=20, description="The ONNX operator set of the export.")
     prune: bool = Field(True, description="Drop the exported graph's work on tokens that no output depends on.")
     optimization: Annotated[Literal["none", "basic", "extended", "all"], Lower] = Field(
         "all", description="How far ONNX Runtime optimizes the graph as it loads it."
@@ -143,6 +145,8 @@ class OnnxRuntime(Experiment):
             )
         if self.dtype == "fp16" and self.quantization and self.quantization.mode != "weight-only":
             raise ValueError(f"{self.quantization.mode} quantization starts from fp32; remove `dtype`")
+        if (self.model or "").lower().endswith(".onnx") and self.opset != _DEFAULT_OPSET:
+            raise ValueError("`opset` is for our export, and your own graph keeps the one that it has; remove it")
         for option in self.provider_options.keys() & _MANAGED_OPTIONS.keys():
             raise ValueError(f"the provider option `{option}` is set for you; use {_MANAGED_OPTIONS[option]} instead")
         return self
@@ -166,6 +170,8 @@ class OnnxRuntime(Experiment):
         fix = 'remove it, or add only_on = "cuda"'
         if self.dtype == "fp16":
             return f'on a CPU, ONNX Runtime would compute dtype = "fp16" in fp32; {fix}'
+        if self.calibration_rows() and self.optimization in ("none", "basic"):
+            return f'at optimization = "{self.optimization}", a CPU computes static int8 in floats; use "all"'
         key = next((key for key in ("provider", "provider_options", "tf32") if getattr(self, key)), None)
         return f"`{key}` is for a GPU; {fix}" if key else None
 

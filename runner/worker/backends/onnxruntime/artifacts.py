@@ -1,6 +1,7 @@
 """Finds an experiment's graph in the cache, or has it made: exported or the user's own, then perhaps quantized."""
 
 import platform
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from runner.worker.signature import Signature
 
 FILE = "model.onnx"
 # Raise this whenever a change to our code changes the graphs that it makes.
-_RECIPE = 1
+_RECIPE = 2
 
 
 @dataclass(frozen=True)
@@ -34,16 +35,21 @@ def options_of(context: Context) -> OnnxRuntime:
 
 
 def build_artifact(context: Context, signature: Signature, examples: Examples) -> Artifact:
-    own = context.job.onnx_file
-    graph = _own(context, Path(own)) if own else _exported(context, signature, examples)
+    own = _own(context, Path(context.job.onnx_file)) if context.job.onnx_file else None
+
+    def source() -> _Graph:
+        return own or _exported(context, signature, examples)
+
     if settings := options_of(context).quantization:
-        graph = _quantized(context, graph, _resolved(context, settings), examples)
-    details = dict(graph.details)
+        origin = own.digest if own else _export_key(context, signature)
+        graph = _quantized(context, origin, source, _resolved(context, settings), examples)
+    else:
+        graph = source()
+    details = graph.details | {"digest": graph.digest}
     for notice in details.pop("notices", ()):
         context.warn(Notice.model_validate(notice))
     files = [graph.path, *(graph.path.parent / name for name in details["external_data"])]
     size_mb = sum(file.stat().st_size for file in files) / 1e6
-    details["digest"] = graph.digest
     return Artifact(path=str(graph.path), size_mb=size_mb, cached=graph.cached, details=details)
 
 
@@ -53,10 +59,13 @@ def _exported(context: Context, signature: Signature, examples: Examples) -> _Gr
 
         return export(context, signature, examples, folder / FILE)
 
+    return _from_entry(context.cache.get("exported", _export_key(context, signature), make))
+
+
+def _export_key(context: Context, signature: Signature) -> dict[str, Any]:
     options = options_of(context).model_dump(include={"opset", "dtype", "prune"})
     model = {"model": context.model.digest, "code": context.model.trust_remote_code, "signature": asdict(signature)}
-    key = {**model, **options, "recipe": _RECIPE, **versions("torch", "transformers", "onnx", "onnx-ir")}
-    return _from_entry(context.cache.get("exported", key, make))
+    return {**model, **options, "recipe": _RECIPE, **versions("torch", "transformers", "onnx", "onnx-ir")}
 
 
 def _own(context: Context, path: Path) -> _Graph:
@@ -79,18 +88,23 @@ def _own(context: Context, path: Path) -> _Graph:
     return _Graph(path, digest_of_value([digest, *map(digest_of_file, weights)])[:20], details, cached=None)
 
 
-def _quantized(context: Context, source: _Graph, settings: Quantization, examples: Examples) -> _Graph:
+def _quantized(
+    context: Context, origin: object, source: Callable[[], _Graph], settings: Quantization, examples: Examples
+) -> _Graph:
+    """`origin` identifies the source, which is not even looked up while the result is cached."""
+
     def make(folder: Path) -> dict[str, Any]:
         from runner.worker.backends.onnxruntime.quantize import quantize
 
-        return source.details | quantize(context, settings, source.path, folder / FILE, examples)
+        graph = source()
+        return graph.details | quantize(context, settings, graph.path, folder / FILE, examples)
 
     rows = context.assignment.calibration
     key = {
-        "graph": source.digest,
+        "graph": origin,
         "settings": settings.model_dump(exclude={"calibration": {"path"}}),
-        "rows": Path(rows).name if rows and settings.mode == "static" else None,
-        "provider": options_of(context).provider or context.device,
+        "rows": [Path(rows).name, context.job.seed] if rows and settings.mode == "static" else None,
+        "for_tensorrt": options_of(context).provider == "tensorrt",
         "recipe": _RECIPE,
         **versions("onnxruntime", "onnxruntime-gpu", "onnx", "onnx-ir"),
     }

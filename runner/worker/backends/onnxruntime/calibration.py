@@ -76,8 +76,7 @@ def _entropy_bins(counts: Array, zero: int) -> tuple[int, int]:
     """Of windows around zero, the one in which 256 levels come nearest to the histogram, by KL divergence."""
     # ReLU's and GELU's spike of zeros is exact at any scale. Left in, it would reward clipping all the rest.
     counts = counts.copy()
-    spike = slice(max(zero - 1, 0), zero + 1)
-    counts[spike] = np.minimum(counts[spike], counts[max(zero - 2, 0)] + counts[min(zero + 1, _BINS - 1)])
+    counts[max(zero - 1, 0) : zero + 1] = 0
     reaches = range(_BINS, _LEVELS - 1, -_LEVELS // 8)  # Widest first, so that it wins a tie.
     windows = dict.fromkeys((max(zero - reach, 0), min(zero + reach, _BINS)) for reach in reaches)
     return min(windows, key=lambda window: _divergence(counts, *window))

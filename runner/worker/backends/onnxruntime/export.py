@@ -53,7 +53,8 @@ def export(context: Context, signature: Signature, examples: Examples, path: Pat
         _trace(context, signature, examples, model, traced)
         graph = graphs.load(traced)
         graphs.tidy(graph)
-        details: dict[str, Any] = {"pruned_nodes": prune_unused_tokens(graph) if options.prune else 0}
+        prunes = options.prune and not signature.stateful  # A decoder's graph was checked as it is.
+        details: dict[str, Any] = {"pruned_nodes": prune_unused_tokens(graph) if prunes else 0}
         graphs.save(graph, path)
     if not signature.stateful:
         context.progress("checking the export")

@@ -72,9 +72,13 @@ def describe(model: Any) -> dict[str, Any]:
 def tidy(model: Any) -> None:
     """Give every constant the form of a weight and every node a name of its own, and drop what nothing uses."""
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
-    passes.IdentityEliminationPass()(model)
+    drop_identities(model)
     passes.RemoveUnusedNodesPass()(model)
     passes.NameFixPass()(model)
+
+
+def drop_identities(model: Any) -> None:
+    passes.IdentityEliminationPass()(model)
 
 
 def constant(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Opens a graph on the execution provider that was asked for, or fails. ONNX Runtime would fall back to the CPU."""
 
 import os
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from runner.worker.backends.onnxruntime.artifacts import options_of
 from runner.worker.context import Context
 
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
+_HEAVY = re.compile("MatMul|Gemm|Conv|Attention|LSTM")
 _LEVELS = {
     "none": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
     "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
@@ -35,6 +37,13 @@ def open_session(context: Context, artifact: Artifact) -> Any:
     settings = _settings(context.threads, options_of(context).optimization)
     settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     session = _open(Path(artifact.path), settings, providers)
+    if wanted != CPU:
+        check_placement(session, wanted)
+    return session
+
+
+def check_placement(session: Any, wanted: str) -> None:
+    """Small nodes that work out shapes belong on the CPU. Any other there would make this a CPU's figure."""
     if session.get_providers()[0] != wanted:
         needs = "TensorRT's libraries, " if wanted == TENSORRT else ""
         raise UserError(
@@ -42,8 +51,10 @@ def open_session(context: Context, artifact: Artifact) -> Any:
             "its driver or a CUDA library is missing; the log names which, and `runner doctor` shows the fix"
         )
     if not nodes_by_provider(session).get(wanted):
-        raise UserError(f"{wanted} can run no node of {artifact.path}; choose another `provider` or `device`")
-    return session
+        raise UserError(f"{wanted} can run no node of this graph; choose another `provider` or `device`")
+    parts = (part for part in session.get_provider_graph_assignment_info() if part.ep_name == CPU)
+    if heavy := sorted({node.op_type for part in parts for node in part.get_nodes() if _HEAVY.search(node.op_type)}):
+        raise UserError(f'{wanted} left {", ".join(heavy)} to the CPU; use a graph in fp16 or fp32, or device = "cpu"')
 
 
 def providers_for(context: Context, artifact: Artifact) -> list[tuple[str, dict[str, str]]]:

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from onnxruntime.quantization.onnx_quantizer import ONNXQuantizer
 from runner.errors import UserError
 from runner.spec.onnxruntime import Calibration, Quantization
 from runner.worker.backends.base import Examples
-from runner.worker.backends.onnxruntime import graphs, rewrites
+from runner.worker.backends.onnxruntime import decoder, graphs, rewrites
 from runner.worker.backends.onnxruntime.calibration import Range, find_ranges
 from runner.worker.backends.onnxruntime.feeds import feed_for
 from runner.worker.backends.onnxruntime.providers import plain_session
@@ -35,21 +35,18 @@ def quantize(context: Context, settings: Quantization, source: Path, path: Path,
     graphs.tidy(model)
     rewrites.fold_transposed_weights(model.graph)
     chosen, notices = select(model.graph, settings, _default_operators(context, settings))
-    types = {node.name: node.op_type for node in chosen}
-    nodes = _prepare(model, chosen, settings)
-    kinds = {node.name: types[name] for name, node in nodes.items()}
-    if nodes and settings.mode == "static":
-        ranges = _calibrate(context, model, list(nodes.values()), settings.calibration, examples, path.parent)
-        model = _static(model, list(nodes.values()), settings, ranges, symmetric=context.device == "cuda")
-    elif nodes:
-        model = (_dynamic if settings.mode == "dynamic" else _weight_only)(model, list(nodes.values()), settings)
-    counts = _count(model.graph, list(nodes.values()), types, kinds)
+    counts = Counter(node.op_type for node in chosen)
+    if nodes := _prepare(model, chosen, settings):
+        model = _apply(context, model, list(nodes), settings, examples, path.parent)
+        counts -= Counter(nodes[node] for node in _passed_over(model.graph, nodes))
+    if not counts:
+        raise UserError("ONNX Runtime quantized none of the chosen nodes; name other `operators`, such as MatMul")
     graphs.save(model, path)
     return {
         "nodes": len(model.graph),
         "external_data": graphs.data_beside(path),
         "quantized_nodes": sum(counts.values()),
-        "quantized_by_type": counts,
+        "quantized_by_type": dict(sorted(counts.items())),
         "quantization": settings.model_dump(mode="json", exclude={"calibration": {"path"}}, exclude_none=True),
         "notices": [notice.model_dump() for notice in notices],
     }
@@ -61,16 +58,32 @@ def _default_operators(context: Context, settings: Quantization) -> list[str]:
     return ["MatMul", "Gemm"] if on_tensorrt else ["MatMul", "Gemm", "Gather"]
 
 
-def _prepare(model: Any, chosen: list[Any], settings: Quantization) -> dict[str, Any]:
-    """Quantize the embeddings, and return the nodes that are left for the library, by their first names."""
+def _prepare(model: Any, chosen: list[Any], settings: Quantization) -> dict[Any, str]:
+    """Quantize the embeddings. Returns the nodes that are left for the library, with the types that they had."""
     left = {}
     for node in chosen:
         if node.op_type == "Gather":
             rewrites.quantize_embedding(node, per_row=settings.per_channel)
+        elif node.op_type == "Gemm" and settings.mode != "static":
+            left[rewrites.gemm_to_matmul(node)] = "Gemm"
         else:
-            left[node.name] = rewrites.gemm_to_matmul(node) if node.op_type == "Gemm" else node
+            left[node] = node.op_type
     graphs.tidy(model)
     return left
+
+
+def _apply(
+    context: Context, model: Any, nodes: list[Any], settings: Quantization, examples: Examples, folder: Path
+) -> Any:
+    if settings.mode != "static":
+        return (_dynamic if settings.mode == "dynamic" else _weight_only)(model, nodes, settings)
+    if model.opset_imports[""] < 13:
+        raise UserError("static quantization needs a graph of opset 13 or later; export it again")
+    rewrites.separate_inputs(nodes)
+    ranges = _calibrate(context, model, nodes, settings.calibration, examples, folder)
+    quantized = _static(model, nodes, settings, ranges, symmetric=context.device == "cuda")
+    graphs.drop_identities(quantized)
+    return quantized
 
 
 def _dynamic(model: Any, nodes: list[Any], settings: Quantization) -> Any:
@@ -87,9 +100,6 @@ def _dynamic(model: Any, nodes: list[Any], settings: Quantization) -> Any:
 
 
 def _static(model: Any, nodes: list[Any], settings: Quantization, ranges: dict[str, Range], *, symmetric: bool) -> Any:
-    """Only inputs are quantized, so a product's result stays a float unless its user was chosen too."""
-    if model.opset_imports[""] < 13:
-        raise UserError("static quantization needs a graph of opset 13 or later; export it again")
     arguments = _shared_arguments(nodes, settings)
     bounds = {name: tuple(np.array(bound, np.float32) for bound in pair) for name, pair in ranges.items()}
     quantizer = QDQQuantizer(
@@ -99,9 +109,8 @@ def _static(model: Any, nodes: list[Any], settings: Quantization, ranges: dict[s
         extra_options={
             "ActivationSymmetric": symmetric,
             "QuantizeBias": not symmetric,
-            "OpTypesToExcludeOutputQuantization": ["MatMul"],
-            # The CPU provider fuses only a pair that one node uses. Any other would be computed in floats.
-            "DedicatedQDQPair": symmetric,
+            "OpTypesToExcludeOutputQuantization": list(rewrites.FLOAT_OUTPUTS),
+            "DedicatedQDQPair": symmetric,  # TensorRT fuses only a pair that one node uses.
         },
         **arguments,
     )
@@ -140,8 +149,8 @@ def _calibrate(
 ) -> dict[str, Range]:
     assert settings and examples.calibration, "the engine encodes the rows that `calibration_rows` asks for"
     rows = list(examples.calibration())
-    watched = {v for node in nodes for v in (*node.inputs, *(() if node.op_type == "MatMul" else node.outputs))}
-    watched = {value for value in watched if value is not None and graphs.constant(value) is None}
+    watched = {value for node in nodes for value in filter(None, node.inputs) if graphs.constant(value) is None}
+    watched |= {value for node in nodes if node.op_type not in rewrites.FLOAT_OUTPUTS for value in node.outputs}
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         graphs.save_with_outputs(model, watched, Path(scratch, "watched.onnx"))
         session = plain_session(Path(scratch, "watched.onnx"), context.threads)
@@ -151,22 +160,24 @@ def _calibrate(
         def activations() -> Iterator[Batch]:
             for index, row in enumerate(rows):
                 context.progress("calibrating", index, len(rows))
-                yield dict(zip(names, session.run(names, feed_for(session.get_inputs(), row)), strict=True))
+                yield dict(zip(names, session.run(names, _feed(session, row)), strict=True))
 
         return find_ranges(activations, settings) if names else {}
 
 
-def _count(graph: Any, nodes: list[Any], types: dict[str, str], kinds: dict[str, str]) -> dict[str, int]:
-    """The chosen nodes by type, less those that the library passed over in silence."""
+def _feed(session: Any, row: Batch) -> Batch:
+    inputs = session.get_inputs()
+    is_decoder = any(tensor.name.startswith(decoder.PAST) for tensor in inputs)
+    return decoder.forward_feeds(session, row) if is_decoder else feed_for(inputs, row)
+
+
+def _passed_over(graph: Any, nodes: Iterable[Any]) -> Iterator[Any]:
+    """The chosen nodes that are still as they were. The library says nothing of them."""
     result = {node.name: node for node in graph}
-    counts = Counter(types.values())
     for node in nodes:
         after = result.get(node.name)
         if after and after.op_type == node.op_type and not _reads_integers(after):
-            counts[kinds[node.name]] -= 1
-    if not +counts:
-        raise UserError("ONNX Runtime quantized none of the chosen nodes; name other `operators`, such as MatMul")
-    return dict(sorted((+counts).items()))
+            yield node
 
 
 def _reads_integers(node: Any) -> bool:

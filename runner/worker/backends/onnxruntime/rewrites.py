@@ -1,10 +1,14 @@
 """Changes to a graph that ONNX Runtime's quantizers need, or do not make well."""
 
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
 
 from runner.worker.backends.onnxruntime.graphs import add_weight, constant, insert_before, replace
+
+# In static quantization these have kernels that take integers and give floats, which saves a rounding.
+FLOAT_OUTPUTS = ("MatMul", "Gemm")
 
 
 def fold_transposed_weights(graph: Any) -> None:
@@ -19,7 +23,7 @@ def fold_transposed_weights(graph: Any) -> None:
 
 
 def gemm_to_matmul(node: Any) -> Any:
-    """The quantizers' quick paths take only MatMul. Returns that node."""
+    """The dynamic and weight-only quantizers take only MatMul. Returns that node."""
     data, weight, bias = [*node.inputs, None][:3]
     if node.attributes.get_int("transB", 0):
         weight = _transposed(node.graph, weight)
@@ -43,6 +47,30 @@ def quantize_embedding(node: Any, *, per_row: bool) -> None:
     if per_row:
         scale = insert_before(node, "Gather", [scale, indices], f"{node.name}/scales")
     replace(node, insert_before(node, "Mul", [rows, scale], f"{node.name}/Mul"))
+
+
+def separate_inputs(nodes: list[Any]) -> None:
+    """Give `nodes` their own copies of what they share with others.
+
+    The static quantizer rounds a tensor for all its users, so a residual or an excluded node would be rounded too.
+    """
+    chosen = set(nodes)
+    for node in nodes:
+        for value in filter(None, node.inputs):
+            others = value.is_graph_output() or not chosen.issuperset(value.consumers())
+            if not others or has_quantized_output(value.producer(), chosen):
+                continue
+            uses = [(user, index) for user, index in value.uses() if user in chosen]
+            if constant(value) is None:
+                copy = insert_before(node, "Identity", [value], f"{value.name}/for_int8")
+            else:
+                copy = add_weight(node.graph, f"{value.name}.for_int8", constant(value).numpy())
+            for user, index in uses:
+                user.replace_input_with(index, copy)
+
+
+def has_quantized_output(node: Any, chosen: Container[Any]) -> bool:
+    return node in chosen and node.op_type not in FLOAT_OUTPUTS
 
 
 def _transposed(graph: Any, weight: Any) -> Any:

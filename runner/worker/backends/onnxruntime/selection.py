@@ -33,7 +33,9 @@ def select(graph: Any, settings: Quantization, default_operators: Iterable[str])
 
 
 def is_embedding(node: Any) -> bool:
-    return node.op_type == "Gather" and _is_matrix(node.inputs[0]) and node.attributes.get_int("axis", 0) == 0
+    if node.op_type != "Gather" or node.attributes.get_int("axis", 0) != 0 or not _is_matrix(node.inputs[0]):
+        return False
+    return bool(constant(node.inputs[0]).shape[1] > 1)  # A single column holds the scales of a quantized table.
 
 
 def _can_quantize(node: Any) -> bool:

@@ -16,7 +16,7 @@ from runner.worker.signature import Array, Batch, Signature
 
 class TorchSession(Session):
     def __init__(self, context: Context, signature: Signature) -> None:
-        self._options = options = configure(context)
+        options = configure(context)
         self._signature = signature
         self._device = context.device
         self._guard = torch.inference_mode if options.inference_mode else torch.no_grad
@@ -27,8 +27,9 @@ class TorchSession(Session):
 
     def runtime(self) -> Runtime:
         runtime = read_runtime(self.model)
+        runtime.details["compile"] = hasattr(self.model.forward, "_torchdynamo_orig_callable")
         with self._guard():
-            runtime.details |= {"inference_mode": torch.is_inference_mode_enabled(), "compile": self._options.compile}
+            runtime.details["inference_mode"] = torch.is_inference_mode_enabled()
         return runtime
 
     def bind(self, batch: Batch) -> Callable[[], Any]:
