@@ -3,7 +3,7 @@
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from runner.spec.experiment import CalibrationRows, Experiment
 from runner.spec.fields import Amount, Count, Lower, Several, Table, Text, is_local
@@ -147,9 +147,17 @@ class OnnxRuntime(Experiment):
             raise ValueError(f"{self.quantization.mode} quantization starts from fp32; remove `dtype`")
         if (self.model or "").lower().endswith(".onnx") and self.opset != _DEFAULT_OPSET:
             raise ValueError("`opset` is for our export, and your own graph keeps the one that it has; remove it")
-        for option in self.provider_options.keys() & _MANAGED_OPTIONS.keys():
-            raise ValueError(f"the provider option `{option}` is set for you; use {_MANAGED_OPTIONS[option]} instead")
         return self
+
+    @field_validator("provider_options")
+    @classmethod
+    def _only_safe_options(cls, options: dict[str, Any]) -> dict[str, Any]:
+        for name, value in options.items():
+            if name in _MANAGED_OPTIONS:
+                raise ValueError(f"`{name}` is set for you; use {_MANAGED_OPTIONS[name]} instead")
+            if "cuda_graph" in name and str(value).lower() not in ("false", "0"):
+                raise ValueError(f"`{name}` would replay the first call whatever the inputs of later ones; remove it")
+        return options
 
     def local_paths(self) -> list[str]:
         rows = self.calibration_rows()

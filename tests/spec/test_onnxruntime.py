@@ -44,6 +44,7 @@ def test_only_static_quantization_needs_rows(tmp_path):
         ({"quantization": "dynamic", "dtype": "fp16"}, "starts from fp32"),
         ({"dtype": "bf16"}, "lacks bf16 kernels"),
         ({"provider_options": {"use_tf32": 1}}, "use `tf32` instead"),
+        ({"provider_options": {"enable_cuda_graph": True}}, "would replay the first call"),
     ],
 )
 def test_options_that_do_not_go_together_are_refused(options, message):

@@ -3,6 +3,8 @@
 import os
 import re
 from collections import Counter
+from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -124,7 +126,11 @@ def _prepare_gpu(provider: str, *, tf32: bool) -> None:
     if not tf32:
         os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # TensorRT's provider has no option for this.
     ort.preload_dlls()  # CUDA and cuDNN come from wheels, where the linker does not look.
+    if provider == TENSORRT:
+        with suppress(ImportError):  # Its wheel loads its libraries on import. Else they must be the system's.
+            import_module("tensorrt_libs")
 
 
 def _as_text(options: dict[str, Any]) -> dict[str, str]:
-    return {name: str(int(value) if isinstance(value, bool) else value) for name, value in options.items()}
+    """TensorRT's provider takes `True` and `False`, but not 1 and 0."""
+    return {name: str(value) for name, value in options.items()}

@@ -57,15 +57,15 @@ def test_only_light_nodes_may_be_left_to_the_cpu():
 
 
 def test_tf32_is_off_unless_asked_for_and_options_are_passed_on(providers):
-    assert providers() == {CUDA: {"device_id": "0", "use_tf32": "0"}, CPU: {}}
+    assert providers() == {CUDA: {"device_id": "0", "use_tf32": "False"}, CPU: {}}
     found = providers(tf32=True, provider_options={"prefer_nhwc": True})[CUDA]
-    assert found == {"device_id": "0", "use_tf32": "1", "prefer_nhwc": "1"}
+    assert found == {"device_id": "0", "use_tf32": "True", "prefer_nhwc": "True"}
 
 
 def test_tensorrt_keeps_the_engines_of_each_graph_and_setting_apart(providers):
     found = providers(provider="tensorrt", dtype="fp16")
     assert list(found) == [TENSORRT, CUDA, CPU]
-    assert (found[TENSORRT]["trt_fp16_enable"], found[TENSORRT]["trt_int8_enable"]) == ("1", "0")
+    assert (found[TENSORRT]["trt_fp16_enable"], found[TENSORRT]["trt_int8_enable"]) == ("True", "False")
     variants = [{}, {"digest": "b"}, {"provider_options": {"trt_builder_optimization_level": 5}}]
     folders = {Path(providers(provider="tensorrt", **each)[TENSORRT]["trt_engine_cache_path"]) for each in variants}
     assert [folder.parent for folder in folders] == [cache_root() / "compilers"] * 3
