@@ -7,7 +7,6 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -18,11 +17,12 @@ from docker.utils.socket import STDOUT, frames_iter
 
 from runner.launchers.base import Handle, Needs, Sink
 from runner.launchers.docker.engine import ENGINE_ERRORS, Engine
+from runner.launchers.process import describe_exit
 
 _EXIT_EVENT_S = 10  # The engine reports an exit just after the output ends.
 _OOM_EVENT_S = 0.5  # And a kill for memory a little after the process is gone.
 _REMOVAL_S = 30
-_SIGNALS = {128 + number: number.name for number in signal.Signals}
+_SIGNALLED = 128  # A container's exit code is this plus the signal that ended it.
 
 
 class Container(Handle):
@@ -53,12 +53,6 @@ class Container(Handle):
                 return {self._init.pid, *(child.pid for child in self._init.children(recursive=True))}
         return set()
 
-    def oom_kills(self) -> int:
-        """How often the kernel has killed one of its processes for want of memory."""
-        with suppress(*ENGINE_ERRORS):
-            return sum(1 for _ in self._events("oom", wait_s=_OOM_EVENT_S))
-        return 0
-
     def ending(self) -> tuple[str, bool]:
         self._ending = self._ending or self._find_ending()
         return self._ending
@@ -77,7 +71,7 @@ class Container(Handle):
 
     def _start(self, request: dict[str, Any]) -> None:
         api = self._engine.api
-        identity = api.create_container_from_config(request, self._name)["Id"]
+        identity = api.create_container_from_config(request, self._name)["Id"]  # type: ignore[no-untyped-call]
         # Before the start, as no log is kept from which early output could be read.
         self._stream = api.attach_socket(identity, dict.fromkeys(("stdin", "stdout", "stderr", "stream"), 1))
         self._socket: socket.socket = self._stream._sock
@@ -92,7 +86,7 @@ class Container(Handle):
     def _relay(self, output: Sink, log: Sink) -> None:
         try:
             with suppress(ConnectionError):
-                for channel, chunk in frames_iter(self._socket, tty=False):
+                for channel, chunk in frames_iter(self._socket, tty=False):  # type: ignore[no-untyped-call]
                     (output if channel == STDOUT else log)(chunk)
         finally:
             self._stream._response.close()
@@ -100,25 +94,23 @@ class Container(Handle):
             output(b"")
 
     def _find_ending(self) -> tuple[str, bool]:
-        lost = ("lost its Docker engine, which stopped or restarted; start it, then use --resume", False)
-        if not self._engine.answers():
-            return lost
-        code = None
-        with suppress(*ENGINE_ERRORS, StopIteration):
-            code = int(next(self._events("die", wait_s=_EXIT_EVENT_S))["Actor"]["Attributes"]["exitCode"])
-        if code is None:
-            return lost
-        if code in _SIGNALS:
-            return f"was killed by {_SIGNALS[code]}", code == 128 + signal.SIGKILL and self.oom_kills() > 0
+        death = self._event("die", _EXIT_EVENT_S) if self._engine.answers() else None
+        if not death:
+            return "lost its Docker engine (start the engine again, then use --resume)", False
+        code = int(death["Actor"]["Attributes"]["exitCode"])
+        if code - _SIGNALLED in signal.valid_signals():
+            starved = code == _SIGNALLED + signal.SIGKILL and bool(self._event("oom", _OOM_EVENT_S))
+            return describe_exit(_SIGNALLED - code), starved
         hint = f" (the image {self._own_image} must hold python3 and the worker's libraries)" if self._own_image else ""
-        return f"exited with code {code}{hint if code else ''}", False
+        return describe_exit(code) + (hint if code else ""), False
 
-    def _events(self, kind: str, wait_s: float) -> Iterator[dict[str, Any]]:
-        """Its events so far and for `wait_s` more. They outlast the container, which removes itself."""
+    def _event(self, kind: str, wait_s: float) -> dict[str, Any] | None:
+        """Its first such event, past or soon to come. Events outlast the container, which removes itself."""
         filters = {"container": self._name, "event": kind}
         until: Any = f"{time.time() + wait_s:.9f}"
-        with closing(self._engine.api.events(self._created, until, filters, decode=True)) as events:
-            yield from events
+        with suppress(*ENGINE_ERRORS), closing(self._engine.api.events(self._created, until, filters, True)) as events:
+            return next(events, None)
+        return None
 
 
 def remove(engine: Engine, name: str) -> bool:

@@ -29,6 +29,7 @@ from runner.spec.launcher import Launcher
 Details = dict[str, Any]  # What the engine says of an image.
 
 _OUR_TAG = re.compile(r"(?:localhost/)?(evenbench-(\w+)(-libraries)?:(cpu|cuda)-[0-9a-f]{12})")
+_IMAGE_NAME = re.compile(r"\w[\w.:@-]*(/\w[\w.:@-]*)*", re.ASCII)
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _LOG_LINES = 12
 _BUILD_FIX = "Without a registry or an index, set RUNNER_BASE_IMAGE and RUNNER_WHEELS; behind a proxy, RUNNER_CA_BUNDLE"
@@ -59,12 +60,14 @@ def build_images(
 
 def named_image(engine: Engine, name: str, progress: Progress) -> Details:
     """An image by its name, pulled if it is not here."""
+    if not _IMAGE_NAME.fullmatch(name):  # The SDK would put it in a URL as it is.
+        raise UserError(f"`{name}` is not the name of an image; correct `image`, as in my-team/torch:2.13")
     with engine.explained(f"get the image {name} (correct `image`, or `docker login`)"):
         if not (found := _inspect(engine, name)):
             label = f"pulling {name}"
             progress.step(label)
             _follow(engine.api.pull(name, stream=True, decode=True), label, progress, "Correct `image`")
-        return found or dict(engine.api.inspect_image(name))
+        return found or _details(engine, name)
 
 
 def list_images(engine: Engine, settings: Launcher) -> list[Image]:
@@ -82,9 +85,13 @@ def list_images(engine: Engine, settings: Launcher) -> list[Image]:
     return sorted(images, key=lambda image: (not image.current, image.backend, image.variant, image.created))
 
 
+def _details(engine: Engine, name: str) -> Details:
+    return dict(engine.api.inspect_image(name))  # type: ignore[no-untyped-call]
+
+
 def _inspect(engine: Engine, name: str) -> Details | None:
     try:
-        return dict(engine.api.inspect_image(name))
+        return _details(engine, name)
     except ImageNotFound:
         return None
 

@@ -17,7 +17,7 @@ from runner.launchers.docker.recipes import CA_VARIABLES, SOURCE, ca_bundle
 from runner.paths import PACKAGE, hub_cache
 from runner.spec.launcher import Launcher
 
-WORKER = ("python3", "-m", "runner.worker")
+WORKER = ("python3", "-P", "-m", "runner.worker")
 
 _HOME = "/var/tmp"  # Any user may write there, in any image, and it goes with the container.
 _TOKEN = Path("/evenbench/token")

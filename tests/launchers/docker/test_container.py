@@ -148,12 +148,6 @@ def test_a_kill_for_memory_is_told_from_another(contained, code, starved):
     assert script.handle.ending() == ("was killed by SIGKILL", starved)
 
 
-def test_a_child_killed_for_memory_is_counted(contained):
-    script = contained("import os; os.fork() or b'x' * 10**9; print(os.wait()[1]); input()", {"memory_mb": 50})
-    assert script.line() == "9"
-    assert script.handle.oom_kills() > 0
-
-
 def test_an_own_image_runs_our_source(contained, docker_engine):
     image = docker_engine.api.inspect_image(contained("").handle.image_id)
     libraries = docker_engine.api.history(image["Id"])

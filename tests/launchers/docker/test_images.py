@@ -2,6 +2,7 @@
 
 import secrets
 import shutil
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,7 +11,7 @@ from click.testing import CliRunner
 from runner.cli import main
 from runner.errors import UserError
 from runner.launchers.docker import recipes
-from runner.launchers.docker.images import build_images, list_images
+from runner.launchers.docker.images import build_images, list_images, named_image
 from runner.progress import Progress
 from runner.spec.launcher import Launcher
 
@@ -65,3 +66,17 @@ def test_the_command_prints_what_it_built_and_lists_it(docker_engine):
     for tag in tags:
         assert docker_engine.api.inspect_image(tag)["Id"].startswith(f"sha256:{rows[tag][1]}")
         assert rows[tag][-1] == "yes"
+
+
+def test_an_image_that_cannot_be_pulled_is_explained(docker_engine):
+    with socket.socket() as closed:  # A registry's address at which nothing listens.
+        closed.bind(("127.0.0.1", 0))
+        name = f"127.0.0.1:{closed.getsockname()[1]}/absent:1"
+        with pytest.raises(UserError, match=f"could not get the image {name} .correct `image`"):
+            named_image(docker_engine, name, Progress())
+
+
+@pytest.mark.parametrize("name", ["Two Words", "../../info", "a?b#c"])
+def test_a_name_that_is_no_images_is_refused(docker_engine, name):
+    with pytest.raises(UserError, match="correct `image`"):
+        named_image(docker_engine, name, Progress())
