@@ -16,6 +16,8 @@ from runner.results.report import Report
 from runner.results.rows import SHAPE, Row, rows_of
 from runner.results.store import report_path
 
+MAX_WARNINGS_ALIKE = 2
+
 
 def print_comparison(console: Console, reports: Sequence[Report], results: Path) -> None:
     runs = defaultdict(list)
@@ -99,11 +101,14 @@ def _print_advice(console: Console, run: list[Report]) -> None:
 
 
 def _print_warnings(console: Console, run: list[Report]) -> None:
-    """A warning that several experiments share is printed once."""
-    concerned = defaultdict(list)
+    """A warning that several experiments share is printed once, and a sweep's many alike are cut short."""
+    by_code: dict[str, dict[tuple[str, str], list[str]]] = defaultdict(lambda: defaultdict(list))
     for report in run:
         for notice in report.warnings:
-            concerned[notice.message, notice.remedy].append(report.experiment)
-    for (message, remedy), experiments in concerned.items():
-        _say(console, f"Warning ({', '.join(dict.fromkeys(experiments))}): {message.rstrip('.')}.", "yellow")
-        _say(console, f"  Remedy: {remedy.rstrip('.')}.")
+            by_code[notice.code][notice.message, notice.remedy].append(report.experiment)
+    for code, alike in by_code.items():
+        for (message, remedy), experiments in list(alike.items())[:MAX_WARNINGS_ALIKE]:
+            _say(console, f"Warning ({', '.join(dict.fromkeys(experiments))}): {message.rstrip('.')}.", "yellow")
+            _say(console, f"  Remedy: {remedy.rstrip('.')}.")
+        if len(alike) > MAX_WARNINGS_ALIKE:
+            _say(console, f"  The reports hold {len(alike) - MAX_WARNINGS_ALIKE} more of this kind ({code}).", "dim")

@@ -153,7 +153,9 @@ def _memory(report: Report, baseline: Report, column: str, noun: str) -> str | N
     if ratio > 1:
         return f"{ratio:.1f}x the {noun}"
     parts = round(1 / ratio)
-    return f"{_FRACTIONS[parts] if parts in _FRACTIONS and abs(ratio * parts - 1) < 0.05 else f'{ratio:.0%} of'} the {noun}"
+    if parts in _FRACTIONS and abs(ratio * parts - 1) < 0.05:
+        return f"{_FRACTIONS[parts]} the {noun}"
+    return f"{ratio:.0%} of the {noun}"
 
 
 def _caveats(best: _Candidate) -> Iterator[str]:

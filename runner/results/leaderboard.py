@@ -29,20 +29,39 @@ _DTYPES = {"text": "object", "integer": "Int64", "number": "float64", "flag": "b
 log = logging.getLogger(__name__)
 
 
+Key = tuple[str, str, str]  # Spec, run and experiment.
+
+
+@dataclass(frozen=True)
+class _Entry:
+    position: int
+    finished: bool
+    rows: list[Row]
+    path: Path | None
+
+
 @dataclass
 class Merged:
     """The rows of many reports, without their samples, which would not fit in memory."""
 
-    reports: dict[tuple[str, str, str], tuple[int, list[Row]]] = field(default_factory=dict)
-    paths: dict[tuple[str, str, str], Path] = field(default_factory=dict)
+    reports: dict[Key, _Entry] = field(default_factory=dict)
+
+    @property
+    def paths(self) -> dict[Key, Path]:
+        return {key: entry.path for key, entry in self.reports.items() if entry.path}
 
     def add(self, report: Report, path: Path | None = None) -> None:
+        entry = _Entry(report.position, report.status != "interrupted", rows_of(report), path)
+        self._put((report.spec, report.run, report.experiment), entry)
+
+    def update(self, other: Merged) -> None:
+        for key, entry in other.reports.items():
+            self._put(key, entry)
+
+    def _put(self, key: Key, entry: _Entry) -> None:
         """Of two copies of a report, one taken while it ran, the finished one counts."""
-        key = (report.spec, report.run, report.experiment)
-        if key not in self.reports or report.status != "interrupted":
-            self.reports[key] = (report.position, rows_of(report))
-            if path:
-                self.paths[key] = path
+        if entry.finished or key not in self.reports:
+            self.reports[key] = entry
 
     def read(self, location: Path) -> Merged:
         """Add the reports under a folder. One that is damaged or too new is named and skipped."""
@@ -55,8 +74,8 @@ class Merged:
 
     def rows(self) -> list[Row]:
         """By spec and run, then in the spec's order."""
-        order = sorted(self.reports, key=lambda key: (key[0], key[1], self.reports[key][0], key[2]))
-        rows = [row for key in order for row in self.reports[key][1]]
+        order = sorted(self.reports, key=lambda key: (key[0], key[1], self.reports[key].position, key[2]))
+        rows = [row for key in order for row in self.reports[key].rows]
         for row in rows:
             row["rank"] = row["pareto"] = None
         mark_standing(rows)

@@ -63,12 +63,25 @@ def change_unit(metric: str) -> str:
     return " points" if is_absolute(metric) else "%"
 
 
+def change_and_interval(row: Row, *, long: bool = False) -> tuple[str, str]:
+    """Such as `-0.5` and `-1.4 to +0.5`; `long` names the unit also where that is points."""
+    if not (change := score_change(row)):
+        return "", ""
+    value, low, high = change
+    unit = change_unit(row["metric"]) if long or not is_absolute(row["metric"]) else ""
+    return signed(value) + unit, "" if low is None or high is None else f"{signed(low)} to {signed(high)}"
+
+
+def speedup_and_interval(row: Row) -> tuple[str, str]:
+    """Such as `5.52x faster` and `5.21 to 5.83`. "0.50x slower" would mislead, so other verdicts stand apart."""
+    verdict = " faster" if row["verdict"] == "faster" else f", {row['verdict']}"
+    return f"{figure(row['speedup'])}x{verdict}", f"{figure(row['speedup_low'])} to {figure(row['speedup_high'])}"
+
+
 def quality_phrase(row: Row) -> str | None:
     """Such as `accuracy -0.5 points, -1.4 to +0.5`."""
-    if change := score_change(row):
-        value, low, high = change
-        interval = "" if low is None or high is None else f", {signed(low)} to {signed(high)}"
-        return f"{row['metric']} {signed(value)}{change_unit(row['metric'])}{interval}"
+    if score_change(row):
+        return f"{row['metric']} {', '.join(filter(None, change_and_interval(row, long=True)))}"
     if row["agreement"] is not None:
         return f"{row['agreement']:.1%} of answers equal the baseline's"
     return None

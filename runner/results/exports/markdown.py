@@ -45,16 +45,14 @@ def _cells(row: Row) -> dict[str, str]:
     def shown(column: str, template: str) -> str:
         return "" if row[column] is None else template.format(wording.figure(row[column]), **row)
 
-    interval = f"({shown('speedup_low', '{}')} to {shown('speedup_high', '{}')})"
+    speedup = "{} ({})".format(*wording.speedup_and_interval(row)) if row["speedup"] else ""
     return {
         "Rank": f"{row['rank'] or ''}{'*' if row['pareto'] else ''}",
         "Experiment": row["experiment"],
         "Spec": subtitle(row),
         "Time to first token" if row["phase"] == "prefill" else "Latency": shown("latency_p50_ms", "{} ms"),
         "Throughput": shown("throughput", "{} {throughput_unit}"),
-        "Speedup": "baseline"
-        if row["experiment"] == row["baseline"]
-        else shown("speedup", "{}x {verdict} " + interval),
+        "Speedup": "baseline" if row["experiment"] == row["baseline"] else speedup,
         "Score": "" if row["score"] is None else wording.score(row),
         "Change": wording.quality_phrase(row) or "",
         "RAM": shown("peak_ram_mb", "{} MB"),

@@ -6,12 +6,16 @@ from runner.results import wording
 from runner.results.ranking import COMPARABLE, grouped
 from runner.results.rows import Row
 
-LEGEND = "* On the Pareto front of speed, score and memory. Each speedup and change of score is against that row's own baseline, with a 95% interval."
+SECTION = ("hardware", "task", "data_id", "metric")
+LEGEND = (
+    "* is the Pareto front of speed, score and memory. Latency is the median. Speedups and changes of score are "
+    "against each row's own baseline, with 95% intervals."
+)
 
 
 def sections(rows: list[Row]) -> Iterator[tuple[str, list[list[Row]]]]:
     """For each hardware, task and data: a title, and the finished rows by shape and phase."""
-    for section in grouped((row for row in rows if row["status"] == "ok"), ("hardware", "task", "data_id", "metric")):
+    for section in grouped((row for row in rows if row["status"] == "ok"), SECTION):
         yield title(section[0]), grouped(section, COMPARABLE)
 
 

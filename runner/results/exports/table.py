@@ -7,7 +7,6 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from runner.metrics import is_absolute
 from runner.results import wording
 from runner.results.exports import Board
 from runner.results.exports.sections import LEGEND, failure_line, sections, subtitle
@@ -32,7 +31,8 @@ def _parts(board: Board) -> Iterator[RenderableType]:
     for row in board.rows:
         if row["status"] != "ok":
             yield Text(wording.plain(failure_line(row)), "red")
-    yield Text(LEGEND, "dim")
+    if any(row["rank"] for row in board.rows):
+        yield Text(LEGEND, "dim")
 
 
 def _ranked_name(row: Row) -> Text:
@@ -81,19 +81,14 @@ def _throughput(row: Row) -> Text:
 def _speedup(row: Row) -> Text:
     if row["speedup"] is None or row["status"] != "ok":
         return _cell("baseline" if row["experiment"] == row["baseline"] else "", style="dim")
-    value, low, high = (wording.figure(row[key]) for key in ("speedup", "speedup_low", "speedup_high"))
-    return _cell(f"{value}x {row['verdict']}", f"{low} to {high}", _VERDICT_STYLES.get(row["verdict"], ""))
+    return _cell(*wording.speedup_and_interval(row), _VERDICT_STYLES.get(row["verdict"], ""))
 
 
 def _score(row: Row) -> Text:
     if row["score"] is None:
         return _cell("" if row["agreement"] is None else f"{row['agreement']:.1%} agree")
-    if not (change := wording.score_change(row)):
-        return _cell(wording.score(row))
-    value, low, high = change
-    unit = "" if is_absolute(row["metric"]) else "%"
-    interval = "" if low is None or high is None else f"{wording.signed(low)} to {wording.signed(high)}{unit}"
-    return _cell(f"{wording.score(row)} ({wording.signed(value)}{unit})", interval)
+    change, interval = wording.change_and_interval(row)
+    return _cell(wording.score(row) + (f" ({change})" if change else ""), interval)
 
 
 def _memory(row: Row) -> Text:

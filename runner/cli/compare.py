@@ -1,0 +1,90 @@
+"""`runner compare`."""
+
+import logging
+import math
+import sys
+from pathlib import Path
+
+import click
+from rich.console import Console
+from rich.text import Text
+
+from runner.cli import EXIT_GATE
+from runner.cli.checks import finish_checks
+from runner.cli.terminal import terminal_progress
+from runner.results.compare import Limits, compare
+from runner.results.runs import Run, latest_runs
+from runner.results.wording import plain
+
+log = logging.getLogger(__name__)
+
+
+def _share(_: click.Context, __: click.Parameter, text: str) -> float:
+    """`5%` or `0.05`."""
+    number = text.strip().removesuffix("%")
+    try:
+        value = float(number)
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise click.BadParameter(f"`{text}` is no share; write one such as 5% or 0.05")
+    if number != text.strip():
+        return value / 100
+    if value >= 1:
+        raise click.BadParameter(f"`{text}` could mean {value:g}% or {100 * value:g}%; add the % sign")
+    return value
+
+
+@click.command("compare")
+@click.argument("old", type=click.Path(exists=True, path_type=Path))
+@click.argument("new", type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "--max-slowdown",
+    default=f"{Limits.max_slowdown:.0%}",
+    help="How much more time an experiment may take.",
+    metavar="SHARE",
+    callback=_share,
+    show_default=True,
+)
+@click.option(
+    "--max-drift",
+    default=f"{Limits.max_drift:.0%}",
+    help="How much slower the machine itself may have become. Applies to unpaired times.",
+    metavar="SHARE",
+    callback=_share,
+    show_default=True,
+)
+@click.option(
+    "--max-score-drop",
+    default=f"{Limits.max_score_drop:.0%}",
+    help="Towards worse: absolute for shares and correlations, else relative.",
+    metavar="SHARE",
+    callback=_share,
+    show_default=True,
+)
+@click.option("--strict", is_flag=True, help="Fail unclear checks too.")
+@click.option("--junit", type=click.Path(dir_okay=False, path_type=Path), help="Write the checks here as JUnit XML.")
+@terminal_progress()
+def command(
+    old: Path, new: Path, max_slowdown: float, max_drift: float, max_score_drop: float, strict: bool, junit: Path | None
+) -> None:
+    """Check NEW for regressions against OLD, and exit with 3 if there is one.
+
+    Each is a run's folder, or a results folder, which stands for the latest run of each of its specs.
+    """
+    before, after = latest_runs(old), latest_runs(new)
+    if _is_one_run(old, before) and _is_one_run(new, after):  # Named outright, so their specs' names may differ.
+        before = dict(zip(after, before.values(), strict=True))
+    console = Console()
+    for spec in filter(after.__contains__, before):
+        first, second = before[spec].reports[0].run, after[spec].reports[0].run
+        console.print(Text(plain(f"{spec}: run {second} against {first}")))
+        if first == second:
+            log.warning("%s is compared with itself; name an earlier run's folder as OLD", plain(spec))
+    checks = compare(before, after, Limits(max_slowdown, max_drift, max_score_drop))
+    if not finish_checks(console, checks, strict=strict, junit=junit):
+        sys.exit(EXIT_GATE)
+
+
+def _is_one_run(location: Path, runs: dict[str, Run]) -> bool:
+    return [run.folder for run in runs.values()] == [location]

@@ -1,0 +1,116 @@
+"""`runner leaderboard`."""
+
+import logging
+import sys
+from pathlib import Path
+
+import click
+from rich.console import Console
+
+from runner.cli.output import write_output
+from runner.cli.terminal import terminal_progress
+from runner.errors import UserError, explain_os_error
+from runner.results.columns import COLUMNS, column_named
+from runner.results.exports import FORMATS, SUFFIXES, Board, export
+from runner.results.exports.table import leaderboard
+from runner.results.leaderboard import FILE_NAME, Merged, rebuilding, save_leaderboard
+from runner.results.selection import Condition, select
+
+log = logging.getLogger(__name__)
+
+
+def _list_columns(context: click.Context, _: click.Parameter, asked: bool) -> None:
+    if asked:
+        formatter = context.make_formatter()
+        formatter.write_dl([(name, column.meaning) for name, column in COLUMNS.items()])
+        click.echo(formatter.getvalue(), nl=False)
+        context.exit()
+
+
+@click.command("leaderboard")
+@click.argument("paths", nargs=-1, type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "--results",
+    "folders",
+    multiple=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A results folder, whose leaderboard.csv is rebuilt. Repeatable. Default, without PATHS: results.",
+)
+@click.option("--all", "history", is_flag=True, help="Show every run, not only each experiment's latest.")
+@click.option("--where", multiple=True, metavar="CONDITION", help="Such as backend=onnx* or 'speedup>2'. Repeatable.")
+@click.option("--sort", multiple=True, metavar="COLUMN", help="Best first. Repeat to break ties. Default: rank.")
+@click.option("--reverse", is_flag=True, help="Worst first.")
+@click.option(
+    "--format",
+    "format_name",
+    type=click.Choice(FORMATS, case_sensitive=False),
+    help="Default: by the suffix of --output, else table.",
+)
+@click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Write here, not to stdout.")
+@click.option("--measure", metavar="COLUMN", help="For github-action-benchmark. Default: latency_p50_ms.")
+@click.option(
+    "--columns", is_flag=True, is_eager=True, expose_value=False, callback=_list_columns, help="List the columns."
+)
+@terminal_progress()
+def command(
+    paths: tuple[Path, ...],
+    folders: tuple[Path, ...],
+    history: bool,
+    where: tuple[str, ...],
+    sort: tuple[str, ...],
+    reverse: bool,
+    format_name: str | None,
+    output: Path | None,
+    measure: str | None,
+) -> None:
+    """Merge reports into a leaderboard. PATHS are further results folders, runs or reports, which are only read."""
+    conditions = [Condition.parse(text) for text in where]
+    order = [column_named(name) for names in sort for name in names.split(",")]
+    output = None if output == Path("-") else output
+    format_name = format_name or SUFFIXES.get(output.suffix.lower() if output else "", "table")
+    if measure and format_name != "github-action-benchmark":
+        raise UserError("--measure is for --format github-action-benchmark; the other formats hold every measure")
+    merged = _merge(folders or (() if paths else (Path("results"),)), paths, output)
+    rows = merged.rows()
+    shown = select(rows, history=history, where=conditions, sort=order, reverse=reverse)
+    if rows and not shown:
+        log.warning("no row meets the conditions%s", "" if history else "; --all includes earlier runs")
+    _write(Board(shown, rows, merged.paths, measure), format_name, output)
+
+
+def _merge(folders: tuple[Path, ...], paths: tuple[Path, ...], output: Path | None) -> Merged:
+    merged = Merged()
+    for folder in filter(Path.is_dir, folders):
+        merged.update(_rebuild(folder))
+    for path in paths:
+        merged.read(path)
+    if not merged.reports:
+        places = ", ".join(map(str, (*folders, *paths)))
+        log.warning(
+            "there are no reports in %s; `runner run SPEC` makes some, and --results names another folder", places
+        )
+    if output and output.resolve() in {path.resolve() for path in merged.paths.values() if path.name == output.name}:
+        raise UserError(f"{output} is a report; choose another --output")
+    return merged
+
+
+def _rebuild(folder: Path) -> Merged:
+    with rebuilding(folder):
+        own = Merged().read(folder)
+        try:
+            save_leaderboard(folder, own)
+        except OSError as error:  # Somebody else's results can still be shown.
+            log.warning("%s was not updated: %s", FILE_NAME, explain_os_error(error))
+    return own
+
+
+def _write(board: Board, format_name: str, output: Path | None) -> None:
+    if output:
+        write_output(output, export(board, format_name))
+        click.echo(f"wrote {output}", err=True)
+    elif format_name == "table" and sys.stdout.isatty():
+        Console().print(leaderboard(board))
+    elif format_name == "html" and sys.stdout.isatty():
+        raise UserError("the page is several MB; add --output report.html")
+    else:
+        click.echo(export(board, format_name).encode(), nl=False)

@@ -1,0 +1,144 @@
+"""Checks a run for regressions against an earlier one.
+
+Two runs meet different machines, or one machine in different moods. A speedup over the run's own baseline cancels
+most of that, so it is the figure compared. Only what has no such speedup is compared by its time.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from runner.metrics import higher_is_better, is_absolute
+from runner.results import wording
+from runner.results.checks import Check, Estimate, Outcome
+from runner.results.gates import describe, estimate_of
+from runner.results.report import Report
+from runner.results.rows import SHAPE, Row, rows_of
+from runner.results.runs import Run
+
+Finding = tuple[str, Outcome, str]  # A check's name, outcome and detail.
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_slowdown: float = 0.05
+    # The interval of an unpaired time covers the noise within a run, but not how far the machine drifted between two.
+    max_drift: float = 0.25
+    max_score_drop: float = 0.01
+
+
+def compare(old: Mapping[str, Run], new: Mapping[str, Run], limits: Limits) -> list[Check]:
+    """`old` and `new` are by spec."""
+    checks = []
+    for spec in dict.fromkeys([*old, *new]):
+        runs = old.get(spec), new.get(spec)
+        for path in (path for run in runs if run for path in run.unreadable):
+            checks.append(Check(spec, path.stem, "report", "fail", f"{path} cannot be read"))
+        before, after = ({report.experiment: report for report in run.reports} if run else {} for run in runs)
+        for name in dict.fromkeys([*before, *after]):
+            findings = _experiment(before.get(name), after.get(name), limits, alone=len(after) == 1)
+            checks += [Check(spec, name, *finding) for finding in findings]
+    return checks
+
+
+def _experiment(old: Report | None, new: Report | None, limits: Limits, *, alone: bool) -> Iterator[Finding]:
+    if new is None:
+        yield "status", "fail", "it is in the old run, but not in the new one"
+    elif failed := next((row for row in rows_of(new) if row["status"] != "ok"), None):
+        yield "status", "fail", ": ".join(filter(None, [failed["status"], failed["reason"]]))
+    elif old is None:
+        yield "status", "pass", "it is new, so there is nothing to compare"
+    elif old.status != "ok":
+        yield "status", "unclear", f"it ran, but has nothing to be compared with: its old status is {old.status}"
+    else:
+        yield "status", "pass", "it ran in both"
+        before, after = rows_of(old), rows_of(new)
+        yield from _speeds(before, after, limits, alone=alone)
+        yield from _score(before[0], after[0], limits.max_score_drop)
+
+
+def _speeds(before: list[Row], after: list[Row], limits: Limits, *, alone: bool) -> Iterator[Finding]:
+    cases = {_case(row): row for row in after}
+    for old in before:
+        if old["status"] != "ok" or (old["latency_p50_ms"] is None and old["speedup"] is None):
+            continue
+        where, new = wording.shape_name(old), cases.get(_case(old))
+        if new is None or (new["latency_p50_ms"] is None and new["speedup"] is None):
+            yield f"speed at {where}", "fail", "it is timed in the old run, but not in the new one"
+        elif old["sequence_length"] == "dataset" and old["data_id"] != new["data_id"]:
+            yield f"speed at {where}", "unclear", "the runs timed different data"
+        elif old["speedup"] and new["speedup"] and old["baseline"] == new["baseline"]:
+            yield f"speedup at {where}", *_paired(old, new, limits)
+        elif _times_compare(old, new):
+            yield f"latency at {where} (unpaired)", *_unpaired(old, new, limits)
+        elif alone or not old["baseline"] == old["experiment"] == new["baseline"]:
+            yield f"speed at {where}", "unclear", "the runs share neither a speedup over one baseline nor hardware"
+
+
+def _case(row: Row) -> tuple[object, ...]:
+    return tuple(row[key] for key in (*SHAPE, "phase"))
+
+
+def _times_compare(old: Row, new: Row) -> bool:
+    return bool(
+        old["hardware"] and old["hardware"] == new["hardware"] and old["latency_p50_ms"] and new["latency_p50_ms"]
+    )
+
+
+def _paired(old: Row, new: Row, limits: Limits) -> tuple[Outcome, str]:
+    slowdown = _excess(old, new, "speedup")
+    figures = f"{wording.figure(old['speedup'])}x, now {wording.figure(new['speedup'])}x"
+    detail = f"{figures}: {_verdict(slowdown, limits)}"
+    outcome = slowdown.at_most(limits.max_slowdown)[0]
+    if old["hardware"] != new["hardware"]:
+        detail += "; the hardware differs"
+    elif outcome == "fail" and _times_compare(old, new):  # A faster baseline lowers a speedup too.
+        detail += f"; its own time, unpaired: {_times(old, new)}"
+    return outcome, detail
+
+
+def _unpaired(old: Row, new: Row, limits: Limits) -> tuple[Outcome, str]:
+    slowdown = _excess(new, old, "latency_p50_ms")
+    detail = f"{_times(old, new)}: {_verdict(slowdown, limits)}"
+    outcome = slowdown.at_most(limits.max_slowdown)[0]
+    if outcome == "fail" and slowdown.at_most((1 + limits.max_slowdown) * (1 + limits.max_drift) - 1)[0] != "fail":
+        return "unclear", f"{detail}, but the machine may have drifted by {100 * limits.max_drift:g}% (--max-drift)"
+    return outcome, detail
+
+
+def _times(old: Row, new: Row) -> str:
+    return f"{wording.duration(old['latency_p50_ms'])}, now {wording.duration(new['latency_p50_ms'])}"
+
+
+def _verdict(slowdown: Estimate, limits: Limits) -> str:
+    change = describe(slowdown, lambda share: f"{wording.signed(share)}%")
+    return f"time {change}; the limit is +{100 * limits.max_slowdown:g}%"
+
+
+def _excess(top: Row, bottom: Row, column: str) -> Estimate:
+    """`top / bottom - 1`. The runs are independent, so on a log scale their margins add in quadrature (MOVER)."""
+    a, b = estimate_of(top, column), estimate_of(bottom, column)
+    assert a and b
+    ratio = a.value / b.value
+    if not (a.low and a.high and b.low and b.high) or min(a.low, b.low) < 0:
+        return Estimate(ratio - 1)
+    down = math.hypot(math.log(a.value / a.low), math.log(b.high / b.value))
+    up = math.hypot(math.log(a.high / a.value), math.log(b.value / b.low))
+    return Estimate(ratio - 1, ratio * math.exp(-down) - 1, ratio * math.exp(up) - 1)
+
+
+def _score(old: Row, new: Row, limit: float) -> Iterator[Finding]:
+    """On the very same examples a score is a count, not a sample, so it needs no interval."""
+    metric = old["metric"]
+    if old["score"] is None or metric is None:
+        return
+    if new["score"] is None:
+        yield metric, "fail", "it is scored in the old run, but not in the new one"
+    elif (old["data_id"], metric) != (new["data_id"], new["metric"]):
+        yield metric, "unclear", "the runs scored different data, or by different metrics"
+    else:
+        drop = (old["score"] - new["score"]) * (1 if higher_is_better(metric) else -1)
+        scale = 1 if is_absolute(metric) else abs(old["score"])
+        allowed = f"{100 * limit:g}{wording.change_unit(metric)}"
+        detail = f"{wording.score(old)}, now {wording.score(new)} on the same examples; it may worsen by {allowed}"
+        yield metric, Estimate.exactly(drop).at_most(limit * scale)[0], detail
