@@ -9,7 +9,13 @@ from hypothesis import settings
 import runner.worker  # noqa: F401 - turns the libraries' telemetry off before any test imports them
 
 ROOT = Path(__file__).parent.parent
-pytest_plugins = ["tests.support.models"]
+pytest_plugins = [
+    "tests.support.clock",
+    "tests.support.decoders",
+    "tests.support.docker",
+    "tests.support.models",
+    "tests.support.nvml",
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

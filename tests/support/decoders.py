@@ -1,5 +1,14 @@
 """Tiny causal language models with random weights, whose tokenizer makes one token of each byte."""
 
+from functools import cache
+
+import pytest
+
+from runner.records import Artifact
+from runner.worker.backends import backend_for
+from runner.worker.stages import build
+from runner.worker.tasks import task_for
+
 _SIZES = {"vocab_size": 257, "bos_token_id": 256, "eos_token_id": 256, "initializer_range": 0.3}
 _LLAMA_SIZES = {
     "hidden_size": 32,
@@ -28,3 +37,15 @@ def save_tiny_decoder(folder, kind="gpt2", *, seed=0, **config):
     settings = transformers.AutoConfig.for_model(kind, **_SIZES | _KINDS[kind] | config)
     transformers.AutoModelForCausalLM.from_config(settings).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_decoder(tmp_path_factory):
+    """Call it with a kind, and it gives the model's folder."""
+    return cache(lambda kind="gpt2": save_tiny_decoder(tmp_path_factory.mktemp(f"tiny-{kind}"), kind))
+
+
+def session_for(context):
+    """Builds what the context's experiment asks for, and loads it."""
+    artifact = context.assignment.artifact = Artifact.model_validate(build.run(context))
+    return backend_for(context).load(artifact, task_for(context).signature())
