@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from statistics import fmean
 
 from runner.protocol import Samples
 from runner.records import Cost
@@ -15,10 +14,11 @@ from runner.worker.trackers.ram import reset_peak
 Generate = Callable[[Callable[[], None]], Array]
 
 _PEAKS = ("peak_ram_mb", "vram_allocated_mb", "vram_reserved_mb", "vram_used_mb")
+_ENERGY_BATCHES = 8
 
 
 class GenerationStep(Step):
-    """`batches` are left-padded prompts. Several are real rows, which the calls take in turn."""
+    """`batches` are left-padded prompts, all with the same number of rows. Several are real rows, in a random order."""
 
     def __init__(self, session: Session, batches: Sequence[Batch], new_tokens: int) -> None:
         self._session = session
@@ -26,22 +26,24 @@ class GenerationStep(Step):
         self._new_tokens = new_tokens
         self._calls = [session.bind_generate(batch, new_tokens) for batch in batches]
         self._next = 0
-        self.batch_size = len(batches[0]["input_ids"])
-        self.calls_per_slice = len(batches) if len(batches) > 1 else None
-        rows = fmean(len(batch["input_ids"]) for batch in batches)
-        tokens = {
-            "prefill": fmean(int(batch["attention_mask"].sum()) for batch in batches),
-            "decode": rows * (new_tokens - 1),  # The first token comes from the prefill.
-            "generate": rows * new_tokens,
+        self.batch_size = rows = len(batches[0]["input_ids"])
+        self.work = {
+            "prefill": (int(batches[0]["attention_mask"].sum()), "tokens/s"),
+            "decode": (rows * (new_tokens - 1), "tokens/s"),  # The first token comes from the prefill.
+            "generate": (rows * new_tokens, "tokens/s"),
         }
-        self.work = {phase: (count, "tokens/s") for phase, count in tokens.items() if count}
+        if new_tokens == 1:
+            del self.work["decode"]
+        if len(batches) > 1:
+            self.calls_per_slice = 1
+            # Only some of the batches get timed, and their prompts need not have the mean length.
+            self.work["prefill"] = (rows, "samples/s")
 
     def seek(self, call: int) -> None:
-        self._next = call
+        self._next = call % len(self._calls)
 
     def run(self) -> Samples:
-        generate = self._calls[self._next % len(self._calls)]
-        self._next += 1
+        generate = self._calls[self._next]
         moments: list[int] = []
         start = clock.now()
         tokens = generate(lambda: moments.append(clock.now()))
@@ -54,18 +56,26 @@ class GenerationStep(Step):
         return samples | {"generate": [clock.milliseconds(start, moments[-1])]}
 
     def costs(self, track: Track) -> dict[str, Cost]:
+        """With real rows, memory is that of the widest batch, and energy that of a sample."""
+        indices = range(len(self._batches))
+        costs = self._costs_of([max(indices, key=lambda index: self._batches[index]["input_ids"].size)], track)
+        if len(indices) > 1 and costs["generate"].energy_j is not None:
+            for phase, typical in self._costs_of(indices[-_ENERGY_BATCHES:], track).items():
+                methods = {name: text for name, text in costs[phase].methods.items() if name != "energy_j"}
+                costs[phase].energy_j, costs[phase].methods = typical.energy_j, typical.methods | methods
+        return costs
+
+    def _costs_of(self, indices: Sequence[int], track: Track) -> dict[str, Cost]:
         """A prefill can run alone. A decode cannot, so the peaks restart at each generation's first token."""
-        rows = sum(len(batch["input_ids"]) for batch in self._batches)
-        # The peaks that are left are those of the last batch, so that is the largest.
-        order = sorted(range(len(self._batches)), key=lambda index: self._batches[index]["input_ids"].size)
-        prefills = [self._session.bind_generate(batch, 1) for batch in self._batches]
-        prefill = track(lambda: [generate(lambda: None).shape for generate in prefills], rows)
+        rows = self.batch_size * len(indices)
+        prefills = [self._session.bind_generate(self._batches[index], 1) for index in indices]
+        prefill = track(lambda: [generate(lambda: None) for generate in prefills], rows)
         if self._new_tokens == 1:
             return {"prefill": prefill, "generate": prefill}
-        after_first = track(lambda: [self._restarting_peaks(self._calls[index]) for index in order], rows)
+        after_first = track(lambda: [self._restarting_peaks(self._calls[index]) for index in indices], rows)
         return {"prefill": prefill, "decode": _decode(prefill, after_first), "generate": _whole(prefill, after_first)}
 
-    def _restarting_peaks(self, generate: Generate) -> None:
+    def _restarting_peaks(self, generate: Generate) -> Array:
         first = True
 
         def on_token() -> None:
@@ -75,7 +85,7 @@ class GenerationStep(Step):
                 self._session.allocator_peaks()
             first = False
 
-        generate(on_token)
+        return generate(on_token)
 
 
 def _decode(prefill: Cost, after_first: Cost) -> Cost:

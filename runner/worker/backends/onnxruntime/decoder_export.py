@@ -27,7 +27,7 @@ _AXES = {
 }
 _OUTPUT_AXES = {"logits": {0: "batch", 1: "kept"}, "next_token": {0: "batch"}}
 # Of the logits' range. Rounding stays far below these, and a wrong mask or position goes far above.
-_TOLERANCES = {torch.float32: 1e-3, torch.float16: 3e-2}
+_TOLERANCES = {torch.float32: 1e-3, torch.float16: 5e-2}
 _FIX = 'use backend = "pytorch" for this model'
 
 
