@@ -12,6 +12,8 @@ from runner.spec.model import Job
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 64 * 10**6
+# What a launch answers. If one of these reaches the worker itself, the launch has died, and it is dropped.
+LAUNCH_OPS = ("probe", "warm", "slice", "end")
 
 # For each phase or series, the milliseconds of each counted call.
 Samples = dict[str, list[float]]

@@ -34,7 +34,7 @@ class Speedup(Record):
 
 
 class Phase(Record):
-    """`baseline_samples` has the same launches and rounds as `samples`."""
+    """`baseline_samples` has the same launches as `samples` and, where they were interleaved, the same rounds."""
 
     latency: Latency | None = None
     throughput: float | None = None
@@ -102,6 +102,8 @@ class Report(Record):
     backend: str
     quantization: str | None = None
     config: dict[str, Any]  # The resolved job, as plain data, so that it opens whatever becomes of spec keys.
+    fingerprint: str | None = None  # A hash of the config, model, data, versions and hardware.
+    baseline_fingerprint: str | None = None  # That of the baseline, if this was paired with it throughout.
     environment: Environment
     artifact: Artifact | None = None
     load_s: float | None = None

@@ -21,7 +21,9 @@ class Experiment(Table):
     )
     dtype: Dtype = Field("fp32", description="The type of weights and arithmetic.")
     threads: Count | None = Field(None, description="CPU threads. Default: one per usable physical core.")
-    timeout: float = Field(3600, gt=0, le=10**6, description="Seconds that any one stage may take.")
+    timeout: float | None = Field(
+        None, gt=0, le=10**6, description="Seconds that any one stage may take. Default: each stage's own limit."
+    )
     image: Text | None = Field(None, description="A container image to use instead of ours.")
     gate: Gate | None = Field(None, description="Overrides keys of the spec's `[gate]`.")
 

@@ -39,7 +39,9 @@ class Timing(Table):
         (128,), min_length=1, description='Tokens per row, or `"dataset"` for the real rows.'
     )
     new_tokens: Several[Count] | None = Field(
-        None, min_length=1, description=f"Tokens to generate per row. Default for text generation: {DEFAULT_NEW_TOKENS}."
+        None,
+        min_length=1,
+        description=f"Tokens to generate per row. Default for text generation: {DEFAULT_NEW_TOKENS}.",
     )
     generate: bool = Field(True, description="If false, a text-generation model is timed on one `forward` pass.")
     seconds: Amount = Field(3, description="The least timed work per experiment and shape; 0 measures quality only.")

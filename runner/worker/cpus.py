@@ -38,8 +38,8 @@ def _quota() -> int | None:
     return max(1, math.floor(int(figures[0]) / int(figures[1])))
 
 
-def pin_busy_threads(work: Callable[[], object], threads: int) -> bool:
-    """Run `work`, and give each thread that took part a core of its own. False if they do not fit."""
+def pin_busy_threads(work: Callable[[], object], threads: int) -> int:
+    """Run `work`, and give each thread that took part a core of its own. Returns how many, 0 if they do not fit."""
     unpin()
     before = _run_times()
     work()
@@ -48,16 +48,16 @@ def pin_busy_threads(work: Callable[[], object], threads: int) -> bool:
     least = max(spent.values(), default=0) * _BUSY_SHARE
     busy = [caller, *sorted(thread for thread in spent if thread != caller and spent[thread] > least)]
     cpus = list(dict.fromkeys([*usable_cores(), *allowed_cpus()]))
-    if not len(busy) <= min(threads, len(cpus)):
-        return False
+    if len(busy) > threads or threads > len(cpus):
+        return 0
     for thread, cpu in zip(busy, cpus, strict=False):
         with suppress(ProcessLookupError):
             os.sched_setaffinity(thread, {cpu})
     # A pool's thread that slept through this call must not wake on the caller's core.
-    for thread in spent.keys() - set(busy) if threads > len(busy) and len(cpus) > len(busy) else ():
+    for thread in spent.keys() - set(busy) if threads > len(busy) else ():
         with suppress(ProcessLookupError):
             os.sched_setaffinity(thread, cpus[len(busy) :])
-    return True
+    return len(busy)
 
 
 def unpin() -> None:

@@ -66,7 +66,7 @@ def explain_hub_error(error: Exception, kind: str, name: str) -> Exception:
         return UserError(f"the {kind} {name} has no such revision; correct `revision`")
     if names & {"RepositoryNotFoundError", "DatasetNotFoundError"} or _status(error) in (401, 403, 404):
         return UserError(
-            f"there is no {kind} {name} on the Hub, and no such folder; check the name, or if it is private, run {login}"
+            f"there is no {kind} {name} on the Hub, and no such folder; check the name, or if private, run {login}"
         )
     if _is_unreachable(error):
         cause = f"HTTP {_status(error)}" if _status(error) else type(error).__name__

@@ -1,0 +1,96 @@
+"""Progress on the terminal: bars where there is one, plain lines where there is none."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Column
+
+from runner.progress import Progress
+
+_REDRAW_S, _LINE_S = 0.1, 30
+
+
+class PlainLines(Progress):
+    """A line for each new step, and one every half minute of a long one."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._lock = threading.Lock()
+        self._label = ""
+        self._shown_at = 0.0
+
+    def step(self, label: str, done: int | None = None, total: int | None = None) -> None:
+        with self._lock:
+            if label != self._label or time.monotonic() - self._shown_at > _LINE_S:
+                self._label, self._shown_at = label, time.monotonic()
+                self.note(f"{label} ({done} of {total})" if done and total else label)
+
+    def note(self, message: str) -> None:
+        self._console.print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def clear(self) -> None:
+        """Make way for results."""
+
+
+class Bars(PlainLines):
+    """Redraws only when told of progress: a thread that did so would run while a worker measures."""
+
+    def __init__(self, console: Console) -> None:
+        super().__init__(console)
+        label = Column(no_wrap=True, overflow="ellipsis", max_width=max(20, console.width - 32))
+        self._bars = bars.Progress(
+            bars.TextColumn("{task.description}", markup=False, table_column=label),
+            bars.BarColumn(bar_width=16),
+            bars.TaskProgressColumn(),
+            bars.TimeRemainingColumn(compact=True),
+            console=console,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+        )
+
+    def step(self, label: str, done: int | None = None, total: int | None = None) -> None:
+        with self._lock:
+            if label != self._label:
+                for task in self._bars.task_ids:
+                    self._bars.remove_task(task)
+                self._label, self._shown_at = label, 0
+                self._bars.start()
+                self._bars.add_task(label, total=total)
+            self._bars.update(self._bars.task_ids[0], completed=done, total=total)
+            if time.monotonic() - self._shown_at > _REDRAW_S:
+                self._shown_at = time.monotonic()
+                self._bars.refresh()
+
+    def clear(self) -> None:
+        with self._lock:
+            self._label = ""
+            self._bars.stop()
+
+
+class _Warnings(logging.Handler):
+    def __init__(self, progress: Progress) -> None:
+        super().__init__(logging.WARNING)
+        self._progress = progress
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._progress.note(f"warning: {record.getMessage()}")
+
+
+@contextmanager
+def terminal_progress() -> Iterator[PlainLines]:
+    """Progress and logged warnings on standard error."""
+    console = Console(stderr=True)
+    progress = Bars(console) if console.is_interactive else PlainLines(console)
+    handler = _Warnings(progress)
+    logging.getLogger("runner").addHandler(handler)
+    try:
+        yield progress
+    finally:
+        logging.getLogger("runner").removeHandler(handler)
+        progress.clear()

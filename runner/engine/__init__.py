@@ -1,0 +1,1 @@
+"""Conducts a run: stages, launches, rounds, deadlines and resuming."""

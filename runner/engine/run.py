@@ -1,0 +1,139 @@
+"""Runs comparisons. The command line and the Python API both start here."""
+
+import queue
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runner import gpus
+from runner.cache import locked
+from runner.engine import machine
+from runner.engine.claims import claim
+from runner.engine.comparison import Comparison
+from runner.engine.placement import Lane, Placed, lanes_for, place
+from runner.engine.resume import latest_run
+from runner.engine.scratch import scratch_folder
+from runner.engine.site import Site
+from runner.engine.trial import needs_of
+from runner.errors import UserError, explain_os_error
+from runner.launchers.choose import choose_launcher
+from runner.paths import cache_root
+from runner.progress import Progress
+from runner.results.store import file_name, new_run_id
+from runner.spec.model import Spec
+
+
+@dataclass
+class Run:
+    """Making one checks all that can be checked before a worker starts, and gets the images."""
+
+    specs: Sequence[Spec]
+    results: Path
+    progress: Progress = field(default_factory=Progress)
+    resume: bool = False
+    refresh: bool = False
+
+    def __post_init__(self) -> None:
+        self._cache, self._cancelled, self._id = cache_root(), threading.Event(), new_run_id()
+        self._gpus = gpus.visible_gpus()
+        self._lanes = lanes_for(self.specs, machine.allowed_cpus(), self._gpus)
+        placed = [(spec, place(spec, self._lanes[0], self._gpus)) for spec in self.specs]
+        for folder in (self.results, self._cache):
+            _check_writable(folder)
+        self._tell_devices(placed)
+        self._launchers = {}
+        for settings in dict.fromkeys(spec.launcher for spec in self.specs):
+            jobs = [each for spec, group in placed if spec.launcher == settings for each in group if not each.fault]
+            needs = [needs_of(each, cache=self._cache) for each in jobs]
+            self._launchers[settings] = choose_launcher(settings, needs, self.progress)
+
+    def conduct(self, finished: Callable[[list[Path]], None]) -> None:
+        """Calls `finished`, on this thread, with the paths of each comparison's reports."""
+        if len(self._lanes) == 1:
+            for spec in self.specs:
+                finished(self._compare(spec, self._lanes[0]))
+            return
+        free: queue.SimpleQueue[Lane] = queue.SimpleQueue()
+        for lane in self._lanes:
+            free.put(lane)
+
+        def in_a_free_lane(spec: Spec) -> list[Path]:
+            lane = free.get()
+            try:
+                return self._compare(spec, lane)
+            finally:
+                free.put(lane)
+
+        pool = ThreadPoolExecutor(len(self._lanes))
+        try:
+            for future in as_completed([pool.submit(in_a_free_lane, spec) for spec in self.specs]):
+                finished(future.result())
+        finally:
+            self._cancelled.set()
+            pool.shutdown(cancel_futures=True)
+
+    @contextmanager
+    def site(self, spec: Spec, lane: Lane | None = None) -> Iterator[tuple[list[Placed], Site]]:
+        """Wait for the devices, and hold them and the run's folder."""
+        lane = lane or self._lanes[0]
+        placed = place(spec, lane, self._gpus)
+        uuids = sorted({each.gpu.uuid for each in placed if each.gpu})
+        launcher, reason = self._launchers[spec.launcher]
+        with (
+            claim(lane.cpus, spec.launcher.cpus, uuids, self.progress, self._cancelled) as cpus,
+            scratch_folder(self._cache) as scratch,
+        ):
+            run = self._run_id(spec)
+            with locked(self.results / file_name(spec.name) / run / ".run"):
+                yield (
+                    placed,
+                    Site(
+                        spec=spec.name,
+                        run=run,
+                        baseline=placed[0].job.experiment.label,
+                        results=self.results,
+                        cache=self._cache,
+                        scratch=scratch,
+                        cpus=cpus,
+                        launcher=launcher,
+                        launcher_reason=reason,
+                        progress=self.progress,
+                        cancelled=self._cancelled,
+                        refresh=self.refresh,
+                    ),
+                )
+
+    def _compare(self, spec: Spec, lane: Lane) -> list[Path]:
+        with self.site(spec, lane) as (placed, site):
+            return Comparison(placed, site).run()
+
+    def _run_id(self, spec: Spec) -> str:
+        if not self.resume:
+            return self._id
+        latest = latest_run(self.results, spec.name)
+        self.progress.note(
+            f"{spec.name}: resuming run {latest}" if latest else f"{spec.name}: no run to resume, so a new one starts"
+        )
+        return latest or self._id
+
+    def _tell_devices(self, placed: Sequence[tuple[Spec, list[Placed]]]) -> None:
+        if any(each.job.device == "auto" for _, group in placed for each in group):
+            names = ", ".join(f"{lane.gpu.name} ({lane.gpu.uuid})" for lane in self._lanes if lane.gpu)
+            self.progress.note(f"device: cuda, on {names}" if names else f"device: cpu, as {gpus.why_no_gpu()}")
+        labels = {each.job.experiment.label for _, group in placed for each in group}
+        if left_out := {each.label for spec in self.specs for each in spec.experiment} - labels:
+            self.progress.note(f"left out by only_on: {', '.join(sorted(left_out))}")
+
+
+def _check_writable(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+            file.write(b"\0")
+    except OSError as error:
+        error.filename = str(folder)
+        raise UserError(explain_os_error(error)) from None

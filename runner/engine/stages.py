@@ -1,0 +1,81 @@
+"""Takes one experiment through the stages that come before timing."""
+
+from pathlib import Path
+from typing import Any
+
+from runner.engine.resume import fingerprint
+from runner.engine.trial import Trial
+from runner.engine.worker import StageError
+from runner.errors import NeedsNetworkError
+from runner.files import write_atomically
+from runner.protocol import Model
+from runner.records import Artifact, Quality, Runtime
+
+
+def identify(trial: Trial) -> None:
+    """Fetch and encode: all that it takes to know exactly what this experiment would measure."""
+    if trial.placed.fault:
+        raise StageError("failed", trial.placed.fault)
+    assignment, worker, environment = trial.assignment, trial.worker, trial.report.environment
+    trial.show("starting")
+    environment.versions = worker.call("versions", assignment)
+    environment.image_id = worker.image_id
+    if trial.job.scenario != "operators":
+        fetched = _fetch(trial)
+        assignment.model = Model.model_validate(fetched["model"])
+        assignment.data_digest = environment.data_digest = fetched["data_digest"]
+        environment.model_revision, environment.model_digest = assignment.model.revision, assignment.model.digest
+        trial.show("reading the model")
+        assignment.model = Model.model_validate(worker.call("describe", assignment))
+        trial.report.task = assignment.model.task
+    if trial.job.dataset or trial.job.experiment.calibration_rows():
+        trial.show("encoding the data")
+        encoded = worker.call("encode", assignment)
+        assignment.encoded, assignment.calibration = encoded["encoded"], encoded["calibration"]
+    trial.report.fingerprint = fingerprint(trial.report, assignment)
+
+
+def _fetch(trial: Trial) -> dict[str, Any]:
+    """The experiment's own worker never has a network. A second one is started only if something is missing."""
+    if not trial.site.refresh:
+        try:
+            return trial.worker.call("fetch", trial.assignment, online=False)
+        except NeedsNetworkError:
+            pass
+    online = trial.new_worker(online=True)
+    try:
+        return online.call("fetch", trial.assignment, online=True)
+    finally:
+        online.stop()
+
+
+def build(trial: Trial) -> None:
+    if trial.job.scenario != "operators":
+        trial.show("building")
+        built = trial.worker.call("build", trial.assignment)
+        trial.report.artifact = trial.assignment.artifact = Artifact.model_validate(built)
+
+
+def score(trial: Trial, baseline: Trial) -> None:
+    if not trial.job.dataset:
+        return
+    paired = baseline is not trial and baseline.report.quality is not None
+    trial.assignment.baseline_scratch = str(baseline.scratch) if paired else None
+    trial.show("predicting")
+    trial.report.environment.runtime = Runtime.model_validate(trial.worker.call("predict", trial.assignment)["runtime"])
+    trial.show("scoring")
+    quality = Quality.model_validate(trial.worker.call("score", trial.assignment))
+    if paired:
+        from runner.results.quality import pair_scores
+
+        quality = pair_scores(quality, trial.scratch, baseline.scratch, trial.job.seed)
+        quality.changed_file = _keep_changes(trial.scratch / "changed.csv", trial.path.with_suffix(".changed.csv"))
+    trial.report.quality = quality
+    trial.save()
+
+
+def _keep_changes(source: Path, target: Path) -> str | None:
+    if not source.is_file():
+        return None
+    write_atomically(target, source.read_bytes())
+    return target.name

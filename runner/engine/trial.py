@@ -1,0 +1,148 @@
+"""One experiment in one run: its worker, what it knows so far, and its report."""
+
+import platform
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+
+from runner import __version__
+from runner.engine import machine
+from runner.engine.log import Log
+from runner.engine.placement import Placed
+from runner.engine.site import Site
+from runner.engine.worker import StageError, Worker
+from runner.launchers.base import Needs
+from runner.protocol import Assignment, Event
+from runner.records import Notice
+from runner.results.report import Environment, Report, Status
+from runner.results.store import report_path, save_report
+
+
+class Trial:
+    def __init__(self, placed: Placed, position: int, site: Site) -> None:
+        self.placed, self.job, self.site = placed, placed.job, site
+        self.name = self.job.experiment.label
+        self.report = blank_report(placed, position, site)
+        self.path = report_path(site.results, self.report)
+        self.scratch = site.scratch / str(position)
+        self.scratch.mkdir(exist_ok=True)
+        self.assignment = Assignment(
+            job=self.job,
+            device="cuda" if placed.gpu else "cpu",
+            gpus=[placed.gpu.uuid] if placed.gpu else [],
+            cache=str(site.cache),
+            scratch=str(self.scratch),
+        )
+        self.failed = False
+        self.kept = False  # Its report from an earlier attempt stands, and must not be overwritten.
+        self._log = Log(self.path.with_suffix(".log"))
+        self.worker = self.new_worker()
+
+    def new_worker(self, *, online: bool = False) -> Worker:
+        site = self.site
+        needs = needs_of(self.placed, cpus=site.cpus, cache=site.cache, online=online)
+        timeout = self.job.experiment.timeout
+        return Worker(site.launcher, needs, self._log, listen=self._hear, cancelled=site.cancelled, timeout=timeout)
+
+    def show(self, doing: str) -> None:
+        self.site.progress.step(f"{self.name}: {doing}")
+
+    def warn(self, notice: Notice) -> None:
+        if all((known.code, known.message) != (notice.code, notice.message) for known in self.report.warnings):
+            self.report.warnings.append(notice)
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        """A fault inside fails this experiment, and the run goes on."""
+        try:
+            yield
+        except StageError as error:
+            self.fail(error.status, str(error))
+
+    def fail(self, status: Status, reason: str) -> None:
+        self.failed = True
+        self.worker.stop()
+        self.site.progress.note(f"{self.name}: {status}: {reason}")
+        for shape in self.report.shapes:
+            if shape.status == "interrupted":
+                shape.status, shape.reason = status, reason
+        self._end(status, reason)
+
+    def succeed(self) -> None:
+        """End the report: `ok`, unless a shape was not."""
+        if self.failed:
+            return
+        if bad := next((shape for shape in self.report.shapes if shape.status != "ok"), None):
+            self._end(bad.status, bad.reason)
+        else:
+            self._end("ok", None)
+
+    def save(self) -> None:
+        if not self.kept:
+            save_report(self.report, self.path)
+
+    def close(self) -> None:
+        self.worker.stop()
+        self._log.close()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def _end(self, status: Status, reason: str | None) -> None:
+        self.report.status, self.report.reason, self.report.finished_at = status, reason, datetime.now(UTC)
+        self.save()
+
+    def _hear(self, event: Event) -> None:
+        body = event.body
+        if event.kind == "notice":
+            self.warn(Notice.model_validate(body))
+        else:
+            self.site.progress.step(f"{self.name}: {body['label']}", body["done"], body["total"])
+
+
+def needs_of(placed: Placed, *, cache: Path, cpus: tuple[int, ...] = (), online: bool = False) -> Needs:
+    experiment = placed.job.experiment
+    return Needs(
+        label=experiment.label,
+        backend=experiment.backend,
+        image=experiment.image,
+        gpus=(placed.gpu.uuid,) if placed.gpu else (),
+        cpus=cpus,
+        readable=tuple(map(Path, placed.job.local_paths())),
+        writable=(cache,),
+        online=online,
+    )
+
+
+def blank_report(placed: Placed, position: int, site: Site) -> Report:
+    job, gpu, cpus = placed.job, placed.gpu, site.cpus
+    processor = f"{machine.cpu_name()}, {len(cpus)} CPU{'s' * (len(cpus) > 1)}"
+    environment = Environment(
+        runner_version=__version__,
+        launcher=site.launcher.name,
+        launcher_reason=site.launcher_reason,
+        hardware=None if placed.fault else gpu.name if gpu else processor,
+        device="cuda" if gpu or placed.fault else "cpu",
+        cpu=machine.cpu_name(),
+        cpus=list(cpus),
+        cpu_flags=machine.cpu_flags(),
+        gpus=[asdict(gpu)] if gpu else [],
+        platform=platform.platform(),
+    )
+    return Report(
+        spec=site.spec,
+        run=site.run,
+        experiment=job.experiment.label,
+        baseline=site.baseline,
+        position=position,
+        started_at=datetime.now(UTC),
+        reason="the run ended before this experiment did; finish it with --resume",
+        model=job.onnx_file or job.model,
+        task=job.task,
+        dataset=job.dataset.path if job.dataset else job.operators.trace if job.operators else None,
+        backend=job.experiment.backend,
+        quantization=job.experiment.describe_quantization(),
+        config=job.model_dump(mode="json"),
+        environment=environment,
+    )

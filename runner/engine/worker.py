@@ -1,0 +1,202 @@
+"""The engine's end of the protocol: one worker, its deadlines, and what its faults mean."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from pydantic import ValidationError
+
+from runner import protocol
+from runner.engine.log import Log
+from runner.errors import NeedsNetworkError, UserError
+from runner.launchers.base import Handle, Needs, WorkerLauncher
+from runner.launchers.process import describe_exit
+from runner.protocol import Assignment, Event, Request
+from runner.results.report import Status
+
+HOUR = 3600
+# For each request: what the worker is doing, and the seconds that it may take unless `timeout` says otherwise.
+STAGES = {
+    "start": ("starting", 120),
+    "versions": ("starting", 120),
+    "preload": ("importing its libraries", 600),
+    "fetch": ("fetching", 4 * HOUR),
+    "describe": ("reading the model", 600),
+    "encode": ("encoding the data", 2 * HOUR),
+    "build": ("building", 2 * HOUR),
+    "predict": ("predicting", 12 * HOUR),
+    "score": ("scoring", HOUR),
+    "tokenization": ("timing the tokenizer", 600),
+    "launch": ("loading the model", HOUR / 2),
+    "probe": ("measuring memory", HOUR),
+    "warm": ("warming up", HOUR),
+    "slice": ("timing", HOUR / 2),
+    "end": ("unloading the model", 60),
+}
+_WAKE_S = 0.5
+_LESS_MEMORY = "use a smaller shape or model, or allow more memory (launcher.memory_mb)"
+
+
+class StageError(Exception):
+    """A worker did not deliver. The message is the reason that the report gives."""
+
+    def __init__(self, status: Status, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+class Worker:
+    """Starts on first use, and again after it has died or been stopped."""
+
+    def __init__(
+        self,
+        launcher: WorkerLauncher,
+        needs: Needs,
+        log: Log,
+        *,
+        listen: Callable[[Event], None],
+        cancelled: threading.Event,
+        timeout: float | None = None,
+    ) -> None:
+        self._launcher, self._needs, self._log = launcher, needs, log
+        self._listen, self._cancelled = listen, cancelled
+        self.timeout = timeout
+        self.loaded = False  # Whether a launch is waiting for requests.
+        self.image_id: str | None = None
+        self._handle: Handle | None = None
+        self._inbox = _Inbox()
+        self._begun: str | None = None
+
+    def call(self, op: str, assignment: Assignment, **arguments: Any) -> dict[str, Any]:
+        """Run a stage."""
+        self.begin(op, assignment, **arguments)
+        return self.finish()
+
+    def begin(self, op: str, assignment: Assignment, *, fresh: bool = False, **arguments: Any) -> None:
+        """Start a stage and return, so that several workers can work at once. `launch` loads the model."""
+        self.unload()
+        self.finish()
+        if not self._handle:
+            self._start()
+        self._send(Request(op=op, assignment=assignment, arguments=arguments, fresh=fresh))
+        self._begun = op
+
+    def finish(self) -> dict[str, Any]:
+        """Wait for the stage that was begun, if one was."""
+        op, self._begun = self._begun, None
+        if op is None:
+            return {}
+        answer = self._await(op)
+        self.loaded = op == "launch" and answer.kind == "result"
+        if not self.loaded and answer.kind != "exit":
+            self._await(op)
+        return self._unpack(op, answer)
+
+    def ask(self, op: str, **arguments: Any) -> dict[str, Any]:
+        """Send a request to the loaded launch."""
+        self._send(Request(op=op, arguments=arguments))
+        answer = self._await(op)
+        self.loaded = answer.kind != "exit"
+        return self._unpack(op, answer)
+
+    def unload(self) -> None:
+        """End the launch, and wait until its memory is free."""
+        if self.loaded:
+            self.loaded = False
+            self._send(Request(op="end"))
+            with suppress(StageError):  # Its work is done, and the next stage starts a new worker if need be.
+                self._await("end")
+
+    def pids(self) -> set[int]:
+        return handle.pids() if (handle := self._handle) else set()
+
+    def stop(self) -> None:
+        handle, self._handle, self.loaded, self._begun = self._handle, None, False, None
+        if handle:
+            handle.stop()
+
+    def _start(self) -> None:
+        self._inbox = _Inbox()
+        try:
+            self._handle = self._launcher.start(self._needs, self._inbox.feed, self._log.write)
+        except (UserError, OSError) as error:
+            raise StageError("failed", f"the worker could not be started: {error}") from error
+        self.image_id = self._handle.image_id
+        if self._await("start").body.get("version") != protocol.VERSION:
+            self.stop()
+            raise StageError("failed", "the worker is of another release of evenbench; rebuild its image")
+
+    def _send(self, request: Request) -> None:
+        assert self._handle
+        with suppress(OSError):  # It is gone, and waiting for its answer will tell how.
+            self._handle.send(protocol.encode(request))
+
+    def _await(self, op: str) -> Event:
+        """The next event that is an answer. If none comes, the worker is stopped."""
+        limit = self.timeout or STAGES.get(op, (op, HOUR))[1]
+        deadline = time.monotonic() + limit
+        while (left := deadline - time.monotonic()) > 0:
+            if self._cancelled.is_set():
+                raise KeyboardInterrupt
+            try:
+                event = self._inbox.events.get(timeout=min(left, _WAKE_S))
+            except queue.Empty:
+                continue
+            if event is None:
+                assert self._handle
+                how, out_of_memory = self._handle.ending()
+                self.stop()
+                raise self._death(op, how, out_of_memory)
+            if event.kind not in ("progress", "notice"):
+                return event
+            self._listen(event)
+        self.stop()
+        raise StageError(
+            "timeout", f"the worker was still {_doing(op)} after {limit:g} s; if it needs longer, raise `timeout`"
+        )
+
+    def _unpack(self, op: str, answer: Event) -> dict[str, Any]:
+        body = answer.body
+        if answer.kind == "result":
+            return body
+        if answer.kind == "exit":
+            raise self._death(op, describe_exit(body["code"]), body["out_of_memory"])
+        if body["status"] == "needs_network":
+            raise NeedsNetworkError(body["reason"])
+        if body["status"] == "out_of_memory":
+            raise StageError("out_of_memory", f"out of memory while {_doing(op)}; {_LESS_MEMORY}. {body['reason']}")
+        raise StageError("failed", body["reason"])
+
+    def _death(self, op: str, how: str, out_of_memory: bool) -> StageError:
+        if out_of_memory:
+            return StageError("out_of_memory", f"out of memory while {_doing(op)}; {_LESS_MEMORY}")
+        last = self._log.last_line()
+        return StageError(
+            "failed", f"the worker {how} while {_doing(op)}" + (f"; its log ends: {last}" if last else "")
+        )
+
+
+def _doing(op: str) -> str:
+    return STAGES[op][0] if op in STAGES else f"in the stage {op}"
+
+
+class _Inbox:
+    """Cuts a worker's output into events. None marks its end."""
+
+    def __init__(self) -> None:
+        self.events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
+        self._rest = bytearray()
+
+    def feed(self, chunk: bytes) -> None:
+        self._rest += chunk
+        if not chunk or len(self._rest) > protocol.MAX_MESSAGE_BYTES:
+            self._rest.clear()
+            self.events.put(None)
+        elif b"\n" in chunk:
+            *lines, self._rest = self._rest.split(b"\n")
+            for line in filter(None, lines):
+                with suppress(ValidationError):  # Half a message from a killed stage, or an image's greeting.
+                    self.events.put(Event.model_validate_json(line))

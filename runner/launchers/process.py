@@ -1,0 +1,106 @@
+"""Runs the worker as a plain process, in this Python's environment."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import IO
+
+import psutil
+
+from runner.errors import UserError
+from runner.launchers.base import Handle, Needs, Sink, WorkerLauncher
+from runner.paths import PACKAGE
+from runner.progress import Progress
+from runner.spec.launcher import Launcher
+
+
+class ProcessLauncher(WorkerLauncher):
+    name = "process"
+
+    def __init__(self, settings: Launcher) -> None:
+        self._settings = settings
+
+    def prepare(self, needs: Needs, progress: Progress) -> None:
+        if needs.image:
+            raise UserError(f"experiment `{needs.label}` names an image, which needs Docker; start it, or drop `image`")
+
+    def start(self, needs: Needs, output: Sink, log: Sink) -> Handle:
+        environment = {**os.environ, **needs.environment, "CUDA_VISIBLE_DEVICES": ",".join(needs.gpus)}
+        if not needs.online:
+            environment["HF_HUB_OFFLINE"] = "1"
+        if self._settings.memory_mb:
+            environment["RUNNER_MEMORY_MB"] = str(self._settings.memory_mb)
+        if PACKAGE.parent.name not in ("site-packages", "dist-packages"):  # A checkout may not be installed.
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PACKAGE.parent), os.getenv("PYTHONPATH")]))
+        # -P keeps a `torch.py` or `datasets/` in the working folder from being imported.
+        return ProcessHandle([sys.executable, "-P", "-m", "runner.worker"], environment, needs.cpus, output, log)
+
+
+class ProcessHandle(Handle):
+    def __init__(
+        self, command: list[str], environment: dict[str, str], cpus: tuple[int, ...], output: Sink, log: Sink
+    ) -> None:
+        pipe = subprocess.PIPE
+        # In a session of its own, Ctrl-C reaches the host alone, and one signal ends all that the worker started.
+        self._process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, bufsize=0, start_new_session=True
+        )
+        self._stopped = False
+        if cpus:
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(self._process.pid, cpus)
+        streams = ((self._process.stdout, output), (self._process.stderr, log))
+        self._pumps = [threading.Thread(target=_pump, args=pair, daemon=True) for pair in streams]
+        for pump in self._pumps:
+            pump.start()
+
+    def send(self, data: bytes) -> None:
+        assert self._process.stdin
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(self._process.stdin.fileno(), rest) :]
+
+    def pids(self) -> set[int]:
+        found = set()
+        for pid in psutil.pids():
+            with suppress(OSError):
+                if os.getsid(pid) == self._process.pid:
+                    found.add(pid)
+        return found
+
+    def ending(self) -> tuple[str, bool]:
+        self.stop()
+        return describe_exit(self._process.returncode), False
+
+    def stop(self) -> None:
+        if self._stopped:
+            return
+        self._stopped = True
+        # The leader is not yet reaped, so this group's id cannot have passed to another process.
+        with suppress(OSError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        with suppress(OSError, subprocess.TimeoutExpired):
+            assert self._process.stdin
+            self._process.stdin.close()
+            self._process.wait(10)
+        for pump in self._pumps:
+            pump.join(5)
+
+
+def describe_exit(code: int | None) -> str:
+    if code is None:
+        return "stopped answering"
+    if code < 0 and -code in signal.valid_signals():
+        with suppress(ValueError):
+            return f"was killed by {signal.Signals(-code).name}"
+    return f"exited with code {code}"
+
+
+def _pump(stream: IO[bytes], sink: Sink) -> None:
+    with stream:
+        while chunk := stream.read(1 << 16):
+            sink(chunk)
+    sink(b"")

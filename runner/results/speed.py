@@ -1,0 +1,96 @@
+"""From raw timings to latencies, speedups and verdicts. Pure arithmetic.
+
+Calls within a process are not independent: its memory layout and its threads' placement last as long as it does.
+So each launch gives one figure, and every interval is a Student's t-interval over launches.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from statistics import fmean, median, stdev
+
+from runner.results.report import Latency, RawSamples, Speedup, Verdict
+
+# A difference is called real beyond the first of these, and negligible within the second.
+REAL, NEGLIGIBLE = 1.02, 1.05
+# MLPerf's rule: with fewer samples, one cannot be 99% sure that the percentile is as good as it looks.
+SAMPLES_FOR_P90, SAMPLES_FOR_P99 = 64, 662
+MOST_LAUNCHES = 1000
+
+
+def summarize(samples: RawSamples) -> Latency:
+    launches = [[ms for one_slice in launch for ms in one_slice] for launch in samples]
+    times = sorted(ms for launch in launches for ms in launch)
+    p50 = percentile(times, 0.5)
+    spread = math.exp(half_width([math.log(median(launch)) for launch in launches])) if len(launches) > 1 else None
+    return Latency(
+        count=len(times),
+        mean_ms=fmean(times),
+        p50_ms=p50,
+        p50_low_ms=spread and p50 / spread,
+        p50_high_ms=spread and p50 * spread,
+        p90_ms=percentile(times, 0.9) if len(times) >= SAMPLES_FOR_P90 else None,
+        p99_ms=percentile(times, 0.99) if len(times) >= SAMPLES_FOR_P99 else None,
+    )
+
+
+def percentile(ordered: Sequence[float], share: float) -> float:
+    index, part = divmod(share * (len(ordered) - 1), 1)
+    low = ordered[int(index)]
+    return low + part * (ordered[int(index) + 1] - low) if part else low
+
+
+def launch_figures(baseline: RawSamples, candidate: RawSamples) -> list[float]:
+    """For each launch, the median over rounds of the log ratio of the two slices' medians."""
+    return [
+        median(math.log(median(ours) / median(theirs)) for ours, theirs in zip(*rounds, strict=False))
+        for rounds in zip(baseline, candidate, strict=True)
+    ]
+
+
+def speedup_from(figures: Sequence[float]) -> Speedup:
+    """From the log ratios of two or more launches."""
+    mean, half = fmean(figures), half_width(figures)
+    low, high = math.exp(mean - half), math.exp(mean + half)
+    return Speedup(value=math.exp(mean), low=low, high=high, verdict=verdict(low, high))
+
+
+def verdict(low: float, high: float) -> Verdict:
+    if low > REAL:
+        return "faster"
+    if high < 1 / REAL:
+        return "slower"
+    return "same" if low >= 1 / NEGLIGIBLE and high <= NEGLIGIBLE else "unclear"
+
+
+def launches_to_settle(figures: Sequence[float]) -> int | None:
+    """How many launches would give a verdict if the mean and the scatter stayed as they are; None if too many."""
+    distance, scatter = abs(fmean(figures)), stdev(figures)
+    room = max(distance - math.log(REAL), math.log(NEGLIGIBLE) - distance)
+    least = max(len(figures) + 1, math.floor((1.96 * scatter / room) ** 2))
+    return next((n for n in range(least, MOST_LAUNCHES + 1) if t_quantile(n - 1) * scatter / math.sqrt(n) < room), None)
+
+
+def half_width(figures: Sequence[float]) -> float:
+    """Of the 95% interval of their mean."""
+    return t_quantile(len(figures) - 1) * stdev(figures) / math.sqrt(len(figures))
+
+
+@cache
+def t_quantile(freedom: int) -> float:
+    """The t within which 95% of Student's distribution lies. SciPy would add a second to every command."""
+    low, high = 0.0, math.pi / 2
+    for _ in range(50):
+        angle = (low + high) / 2
+        low, high = (angle, high) if _share_within(angle, freedom) < 0.95 else (low, angle)
+    return math.sqrt(freedom) * math.tan(low)
+
+
+def _share_within(angle: float, freedom: int) -> float:
+    """With t = sqrt(freedom) tan(angle) the density is a power of the cosine, whose integral is a finite series."""
+    odd = freedom % 2
+    total, term = 0.0, math.cos(angle) ** odd
+    for power in range(odd, freedom - 1, 2):
+        total += term
+        term *= math.cos(angle) ** 2 * (power + 1) / (power + 2)
+    return (angle + math.sin(angle) * total) * 2 / math.pi if odd else math.sin(angle) * total

@@ -1,0 +1,138 @@
+"""Applies `--set` and sweeps to a spec's raw tables."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from itertools import product
+from typing import Any
+
+from runner.errors import UserError
+from runner.spec.fields import clean_key, clean_keys
+from runner.spec.read import MAX_NESTING, parse_toml
+
+MAX_EXPERIMENTS = 10_000
+
+Tables = dict[str, Any]
+
+
+def apply_setting(tables: Tables, setting: str) -> Any:
+    """Apply one `key=value`, and return the value. `experiment.KEY` is for all, `experiment.NAME.KEY` for one."""
+    key, equals, text = (part.strip() for part in setting.partition("="))
+    if not (equals and key):
+        raise ValueError(f"--set {setting}: write it as key=value, such as --set timing.seconds=1")
+    try:
+        value = parse_toml(f"value = {text}", "--set")["value"]
+    except UserError:
+        if text.startswith(("[", "{")):
+            raise ValueError(
+                f'--set {setting}: not a TOML list or table; quote texts in it, as in ["a", "b"]'
+            ) from None
+        value = text
+    if isinstance(value, int | float) and clean_key(key.rpartition(".")[2]) in ("revision", "name", "path", "split"):
+        value = text  # A commit such as 1234e56 is no number.
+    assign(tables, key, value)
+    return value
+
+
+def assign(tables: Tables, key: str, value: Any) -> None:
+    if key.count(".") >= MAX_NESTING:
+        raise ValueError(f"`{key[:60]}` is nested deeper than the limit of {MAX_NESTING} levels")
+    head, _, rest = key.partition(".")
+    name = next((present for present in tables if clean_key(present) == clean_key(head)), head)
+    if not rest:
+        tables[name] = deepcopy(value)
+    elif clean_key(head) == "experiment":
+        _assign_to_experiments(experiment_tables(tables.get(name)), rest, value)
+    elif isinstance(inner := tables.setdefault(name, {}), dict):
+        assign(inner, rest, value)
+    else:
+        raise ValueError(f"`{key}` cannot be set, as `{head}` is not a table")
+
+
+def _assign_to_experiments(experiments: list[Tables], key: str, value: Any) -> None:
+    named = [table for table in experiments if key.lower().startswith(f"{_name(table).lower()}.")]
+    for table in [max(named, key=lambda table: len(_name(table)))] if named else experiments:
+        inner = key[len(_name(table)) + 1 :] if named else key
+        assign(table, inner, value)
+        # A sweep over that key would silently undo the setting.
+        for name in [name for name in table if clean_key(name) == "sweep" and isinstance(table[name], dict)]:
+            table[name] = {
+                axis: values for axis, values in _flatten(table[name]) if clean_key(axis) != clean_key(inner)
+            }
+
+
+def experiment_tables(experiments: Any) -> list[Tables]:
+    if isinstance(experiments, dict):
+        raise ValueError("each experiment starts with [[experiment]], in double brackets")
+    if not (experiments and isinstance(experiments, list) and all(isinstance(table, dict) for table in experiments)):
+        raise ValueError('there is no experiment; add the line [[experiment]], and below it backend = "pytorch"')
+    return experiments
+
+
+def expand(tables: Tables, name: str, settings: Sequence[str] = ()) -> Iterator[tuple[Tables, list[int]]]:
+    """Each comparison's tables with no sweep left, and for each experiment the index of its table in the file."""
+    tables = clean_keys(tables)
+    for setting in settings:
+        apply_setting(tables, setting)
+    tables = clean_keys(tables)
+    fixed = {clean_key(setting.partition("=")[0]) for setting in settings}
+    axes = {key: values for key, values in _axes(tables.pop("sweep", {})).items() if clean_key(key) not in fixed}
+    each = sum(
+        _size(_axes(clean_keys(table).get("sweep", {}))) for table in experiment_tables(tables.get("experiment"))
+    )
+    if (total := each * _size(axes)) > MAX_EXPERIMENTS:
+        raise ValueError(
+            f"the sweeps give {total:,} experiments, over the limit of {MAX_EXPERIMENTS:,}; split the spec"
+        )
+    for comparison in _combinations(tables, str(tables.get("name", name)), axes):
+        variants = [
+            (variant, index)
+            for index, table in enumerate(map(clean_keys, experiment_tables(comparison["experiment"])))
+            for variant in _combinations(table, _name(table), _axes(table.pop("sweep", {})))
+        ]
+        yield comparison | {"experiment": [variant for variant, _ in variants]}, [index for _, index in variants]
+
+
+def _combinations(table: Tables, name: str, axes: dict[str, list[Any]]) -> Iterator[Tables]:
+    for values in product(*axes.values()):
+        variant = deepcopy(table)
+        for key, value in zip(axes, values, strict=True):
+            assign(variant, key, value)
+        suffix = ",".join(f"{key}={_show(value)}" for key, value in zip(axes, values, strict=True))
+        base = name or _name(variant)
+        yield clean_keys(variant) | {"name": f"{base}@{suffix}" if suffix else base}
+
+
+def _axes(sweep: Any) -> dict[str, list[Any]]:
+    if not isinstance(sweep, dict):
+        raise ValueError("`sweep` must be a table of lists, such as sweep = { threads = [1, 2] }")
+    axes = dict(_flatten(sweep))
+    for key, values in axes.items():
+        if not (isinstance(values, list) and values):
+            raise ValueError(f"`sweep.{key}` must be a list with at least one value, such as [1, 2]")
+        if {"sweep", "name"} & set(map(clean_key, key.split("."))) or clean_key(key) == "experiment":
+            raise ValueError(f"`{key}` cannot be swept; write separate experiments or specs")
+    return axes
+
+
+def _flatten(table: Tables, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        yield from _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+
+
+def _size(axes: dict[str, list[Any]]) -> int:
+    return math.prod(map(len, axes.values()))
+
+
+def _name(experiment: Tables) -> str:
+    table = clean_keys(experiment)
+    return str(table.get("name") or str(table.get("backend", "")).lower()).strip()
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, list):
+        return "+".join(map(_show, value)) or "none"
+    if isinstance(value, dict):
+        return "+".join(f"{key}:{_show(item)}" for key, item in value.items()) or "default"
+    return value if isinstance(value, str) else json.dumps(value, default=str)

@@ -1,0 +1,80 @@
+"""The rules that span several keys of a spec."""
+
+from collections.abc import Iterable, Iterator
+from unicodedata import normalize
+
+from runner.spec.model import Job, Spec
+
+MAX_SHAPES = 1000
+_SCENARIO_OF_KEY = {"mixed_precision": "training", "gradient_accumulation": "training", "kernels": "operators"}
+
+
+def faults(spec: Spec) -> Iterator[str]:
+    yield from clashes((experiment.label for experiment in spec.experiment), "experiments")
+    yield from _scenario_faults(spec)
+    yield from _timing_faults(spec)
+    if spec.no_weights and spec.dataset:
+        yield "no_weights cannot be combined with [dataset], as random weights have no quality to score; remove one"
+    if (spec.model or "").lower().endswith(".onnx"):
+        yield "`model` gives the tokenizer and the labels; name the .onnx file as the `model` of an [[experiment]]"
+    if spec.gate:
+        yield from _gate_faults(spec)
+    for experiment in spec.experiment:
+        yield from (f"experiment `{experiment.label}`: {fault}" for fault in _job_faults(spec.job(experiment)))
+
+
+def clashes(names: Iterable[str], kind: str) -> Iterator[str]:
+    """Names that differ only by case are taken for a slip, as people and file systems confuse them."""
+    seen: dict[str, str] = {}
+    for name in names:
+        if (folded := normalize("NFC", name).casefold()) in seen:
+            both = f"`{name}`" if seen[folded] == name else f"`{seen[folded]}` and `{name}`, alike but for case"
+            yield f"two {kind} are named {both}; give each a `name` of its own"
+        if not name.isprintable():
+            yield f"the name {name!r} holds a control character; remove it"
+        seen[folded] = name
+
+
+def _scenario_faults(spec: Spec) -> Iterator[str]:
+    if spec.scenario == "operators" and not spec.operators:
+        yield 'scenario = "operators" needs an [operators] table with a `trace`'
+    if spec.operators and spec.scenario != "operators":
+        yield '[operators] needs scenario = "operators" at the top of the file'
+    if spec.dataset and spec.scenario != "inference":
+        yield f'scenario = "{spec.scenario}" scores no data; remove [dataset]'
+
+
+def _timing_faults(spec: Spec) -> Iterator[str]:
+    timing = spec.timing
+    if len(timing.batch_size) * len(timing.sequence_length) * len(timing.new_tokens or [1]) > MAX_SHAPES:
+        yield f"[timing] gives more shapes than the limit of {MAX_SHAPES:,}; shorten its lists"
+    if "dataset" in timing.sequence_length and not spec.dataset:
+        yield 'sequence_length = "dataset" needs a [dataset]; add one, or give a number'
+    if timing.seconds == 0 and not (spec.dataset or spec.operators):
+        yield "timing.seconds = 0 and no [dataset] leave nothing to measure; add a dataset, or raise seconds"
+    if timing.new_tokens and not timing.generate:
+        yield "timing.new_tokens has no effect with generate = false; remove one"
+
+
+def _gate_faults(spec: Spec) -> Iterator[str]:
+    limits = spec.gate.model_dump(exclude_none=True) if spec.gate else {}
+    for key in limits.keys() & {"max_score_drop", "min_agreement"} if not (spec.dataset or spec.operators) else ():
+        yield f"gate.{key} needs a [dataset] to score on; add one, or remove the limit"
+
+
+def _job_faults(job: Job) -> Iterator[str]:
+    experiment = job.experiment
+    if not job.model and job.scenario != "operators":
+        yield 'there is no model; add model = "..." (a Hub id or a folder) at the top of the file'
+    if job.scenario != "inference" and experiment.backend != "pytorch":
+        yield f'scenario = "{job.scenario}" runs only on backend = "pytorch"'
+    if job.onnx_file and experiment.backend == "pytorch":
+        yield 'PyTorch cannot run an .onnx file; use backend = "onnxruntime"'
+    for key in experiment.model_dump(exclude_defaults=True).keys() & _SCENARIO_OF_KEY.keys():
+        if job.scenario != _SCENARIO_OF_KEY[key]:
+            yield f'`{key}` has no effect without scenario = "{_SCENARIO_OF_KEY[key]}"; remove it'
+    if (rows := experiment.calibration_rows()) and not (rows.path or job.dataset):
+        yield "static quantization needs rows to calibrate on; add a [dataset], or a `path` to its calibration"
+    kind = experiment.only_on or job.device.partition(":")[0]
+    if kind != "auto" and (refusal := experiment.refusal(kind)):
+        yield refusal

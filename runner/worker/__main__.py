@@ -1,0 +1,10 @@
+import faulthandler
+import os
+
+# Stages are forked from this process, so it must start no thread pool and not touch CUDA.
+os.environ.update(OPENBLAS_NUM_THREADS="1", PYTORCH_NVML_BASED_CUDA_CHECK="1", PYTHONFAULTHANDLER="1")
+faulthandler.enable()
+
+from runner.worker.supervisor import supervise  # noqa: E402
+
+supervise()

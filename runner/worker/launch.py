@@ -1,0 +1,89 @@
+"""A launch: a loaded model that times short slices when the engine asks. Its public methods are the requests."""
+
+import gc
+import time
+from typing import Any
+
+from runner.protocol import Samples
+from runner.worker import cpus
+from runner.worker.context import Context
+from runner.worker.readback import verify
+from runner.worker.scenarios import scenario_for
+from runner.worker.scenarios.base import Scenario, Step
+from runner.worker.trackers import clock
+from runner.worker.trackers.costs import Trackers, throttling_notice
+from runner.worker.warmup import time_call, warm_up
+
+
+class Launch:
+    _scenario: Scenario
+    _trackers: Trackers
+    _step: Step
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def load(self, *, track: bool = False) -> dict[str, Any]:
+        """With `track`, in a new interpreter, this is the cold start: its time includes the library's import."""
+        cpus.usable_cores()  # Remembered before any pinning narrows the mask.
+        if track:
+            self._trackers = Trackers(self._context.assignment.gpus)
+            self._trackers.begin_load()
+        start = clock.now()
+        self._scenario = scenario_for(self._context)
+        seconds = clock.milliseconds(start, clock.now()) / 1000
+        cost = self._trackers.end_load(self._scenario.allocator_peaks).model_dump() if track else None
+        runtime = self._scenario.runtime()
+        verify(self._context, runtime)
+        gc.freeze()  # A full collection over the model's objects would land in some sample.
+        cpus.wait_until_idle()
+        return {"runtime": runtime.model_dump(), "load_s": seconds, "cost": cost}
+
+    def probe(self, case: dict[str, Any]) -> dict[str, Any]:
+        """The first call, and what each phase takes."""
+        step = self._open(case)
+        first_ms = time_call(step.run)
+        costs = step.costs(lambda work, samples: self._trackers.track(work, samples, self._scenario.allocator_peaks))
+        for notice in filter(None, map(throttling_notice, costs.values())):
+            self._context.warn(notice)
+        return {"first_call_ms": first_ms, "costs": {phase: cost.model_dump() for phase, cost in costs.items()}}
+
+    def warm(self, case: dict[str, Any]) -> dict[str, Any]:
+        """Make `case` the one that slices time, pin its threads, and run it until its timings settle."""
+        step, threads = self._open(case), self._context.threads
+        times: list[float] = []
+        # A first call that compiles hides the pool's share of the work, so the second may have to show it.
+        for _ in range(2):
+            pinned = cpus.pin_busy_threads(lambda: times.append(time_call(step.run)), threads)
+            if pinned == threads:
+                break
+        warmth = warm_up(step.run, times[-1])
+        cpus.wait_until_idle()
+        return {
+            "work": step.work,
+            "call_ms": warmth.call_ms,
+            "settled": warmth.settled,
+            "calls_per_slice": step.calls_per_slice,
+        }
+
+    def slice(self, calls: int, first: int, rewarm: bool) -> dict[str, Any]:
+        """Time `calls` calls, numbered from `first`."""
+        step, cpu_before = self._step, time.process_time()
+        if rewarm:
+            step.seek(first - 1)
+            step.run()
+        taken = []
+        start = clock.now()
+        for call in range(first, first + calls):
+            step.seek(call)
+            taken.append(step.run())
+        timed_ms = clock.milliseconds(start, clock.now())
+        cpus.wait_until_idle()
+        samples: Samples = {name: [round(ms, 6) for one in taken for ms in one[name]] for name in taken[0]}
+        return {"samples": samples, "timed_ms": timed_ms, "cpu_s": time.process_time() - cpu_before}
+
+    def _open(self, case: dict[str, Any]) -> Step:
+        vars(self).pop("_step", None)  # Free the last case's inputs before making the next's.
+        cpus.unpin()
+        self._step = self._scenario.step(case)
+        return self._step

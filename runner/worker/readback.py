@@ -1,0 +1,16 @@
+"""Holds what a loaded model really got against what the spec asked for."""
+
+from runner.errors import UserError
+from runner.records import Runtime
+from runner.worker.context import Context
+
+
+def verify(context: Context, runtime: Runtime) -> None:
+    """A number from another device, type or thread count would look right and be wrong."""
+    asked: dict[str, object] = {"device": context.device, "threads": context.threads}
+    # A user's own graph and a trace's calls bring their own types.
+    if context.job.scenario != "operators" and not (context.job.onnx_file and context.job.experiment.dtype == "fp32"):
+        asked["dtype"] = context.job.experiment.dtype
+    for key, value in asked.items():
+        if (got := getattr(runtime, key)) != value:
+            raise UserError(f"the spec asks for {key} {value}, but the model got {got}; change `{key}`, or see the log")

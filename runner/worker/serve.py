@@ -1,0 +1,61 @@
+"""Runs one request in the process that was made for it."""
+
+import ctypes
+import os
+import signal
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, NoReturn
+
+from runner.protocol import Event, Request
+from runner.worker.channel import Channel
+from runner.worker.context import Context
+from runner.worker.failures import error_event
+
+_PR_SET_PDEATHSIG = 1
+
+
+def serve(channel: Channel, request: Request) -> NoReturn:
+    """Never returns: a fork must not fall back into its parent's loop, nor wait for a library's threads."""
+    code = 1
+    try:
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        assert request.assignment
+        context = Context(request.assignment, channel.send)
+        if request.op == "launch":
+            _serve_launch(channel, context, request.arguments)
+        else:
+            stage = f"runner.worker.stages.{request.op}"
+            answer(context, lambda: import_module(stage).run(context, **request.arguments))
+        code = 0
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)
+
+
+def answer(context: Context, work: Callable[[], dict[str, Any]]) -> bool:
+    """Send the result of `work`, or why there is none."""
+    try:
+        context.emit(Event(kind="result", body=work()))
+    except Exception as error:
+        context.emit(error_event(error, context.job.experiment.backend))
+        return False
+    return True
+
+
+def _serve_launch(channel: Channel, context: Context, arguments: dict[str, Any]) -> None:
+    from runner.worker.launch import Launch
+
+    launch = Launch(context)
+    if not answer(context, lambda: launch.load(**arguments)):
+        return
+    while (request := channel.receive()) and request.op != "end":
+        answer(context, lambda: getattr(launch, request.op)(**request.arguments))
+
+
+if __name__ == "__main__":
+    serve(
+        Channel(int(sys.argv[1]), int(sys.argv[2])), Request.model_validate_json(sys.stdin.read(), context="resolved")
+    )

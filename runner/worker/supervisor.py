@@ -1,0 +1,125 @@
+"""The worker's main loop. It gives each stage a process, so that it outlives any crash and can report it."""
+
+import gc
+import os
+import re
+import select
+import signal
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from runner import protocol
+from runner.protocol import Event, Request
+from runner.worker.channel import Channel
+from runner.worker.context import Context
+from runner.worker.serve import answer, serve
+
+_WATCH_MS, _WATCH_MEMORY_MS = 1000, 25
+
+
+def supervise() -> NoReturn:
+    channel = Channel.take_standard_streams()
+    with suppress(BrokenPipeError):
+        channel.send(Event(kind="ready", body={"version": protocol.VERSION}))
+        while request := channel.receive():
+            if request.op not in protocol.LAUNCH_OPS:
+                ending = _preload(channel, request) if request.op == "preload" else _run_apart(channel, request)
+                channel.send(Event(kind="exit", body=ending))
+    _end_all()
+
+
+def _preload(channel: Channel, request: Request) -> dict[str, Any]:
+    assert request.assignment
+    context = Context(request.assignment, channel.send)
+
+    def import_libraries() -> dict[str, Any]:
+        from runner.worker import backends, launch  # noqa: F401 - every launch needs it
+
+        gc.disable()  # Collecting finds nothing among the imports, and takes a fifth of their time.
+        try:
+            backends.backend_for(context).preload()
+        finally:
+            gc.freeze()  # Else each fork's first collection copies all these pages.
+            gc.enable()
+        return {}
+
+    answer(context, import_libraries)
+    return {"code": 0}
+
+
+def _run_apart(channel: Channel, request: Request) -> dict[str, Any]:
+    kills = _oom_kills()
+    ended, alive = os.pipe()
+    sys.stdout.flush()
+    if (child := os.fork()) == 0:
+        if request.fresh:
+            _become_new_interpreter(channel, request, alive)
+        serve(channel, request)
+    os.close(alive)
+    try:
+        code, over_limit = _watch(child, ended, channel)
+    finally:
+        os.close(ended)
+    return {"code": code, "out_of_memory": over_limit or (code == -signal.SIGKILL and _oom_kills() > kills)}
+
+
+def _become_new_interpreter(channel: Channel, request: Request, alive: int) -> NoReturn:
+    try:
+        with tempfile.TemporaryFile() as file:
+            file.write(request.model_dump_json().encode())
+            file.seek(0)
+            os.dup2(file.fileno(), 0)
+        for descriptor in (channel.incoming, channel.outgoing, alive):
+            os.set_inheritable(descriptor, True)
+        arguments = ["-P", "-m", "runner.worker.serve", str(channel.incoming), str(channel.outgoing)]
+        os.execv(sys.executable, [sys.executable, *arguments])
+    finally:
+        os._exit(1)
+
+
+def _watch(child: int, ended: int, channel: Channel) -> tuple[int, bool]:
+    """Sleep until the child ends. Returns its exit code, and whether it was killed for passing the memory limit."""
+    limit_mb = float(os.environ.get("RUNNER_MEMORY_MB", 0))  # Set by launchers that have no cgroup to enforce it.
+    poll = select.poll()
+    poll.register(ended, select.POLLIN)
+    poll.register(channel.incoming, select.POLLRDHUP)
+    while True:
+        ready = dict(poll.poll(_WATCH_MEMORY_MS if limit_mb else _WATCH_MS))
+        over_limit = bool(limit_mb) and _resident_mb(child) > limit_mb
+        if over_limit or channel.incoming in ready:
+            os.kill(child, signal.SIGKILL)
+        if channel.incoming in ready:
+            _end_all()
+        # The pipe stays open if a process that the child started outlives it.
+        found, status = os.waitpid(child, 0 if over_limit or ended in ready else os.WNOHANG)
+        if found:
+            return os.waitstatus_to_exitcode(status), over_limit
+
+
+def _end_all() -> NoReturn:
+    """The host is gone. End whatever the libraries started too, such as compilers."""
+    if os.getpgrp() == os.getpid():
+        os.killpg(0, signal.SIGKILL)
+    os._exit(0)
+
+
+def _resident_mb(pid: int) -> float:
+    """Of a process and its descendants."""
+    try:
+        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+    except OSError:
+        return 0
+    children: list[str] = []
+    with suppress(OSError):
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6 + sum(_resident_mb(int(child)) for child in children)
+
+
+def _oom_kills() -> int:
+    with suppress(OSError):
+        if found := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE):
+            return int(found[1])
+    return 0
