@@ -1,5 +1,6 @@
 """Quantizes a graph with ONNX Runtime's tools, and counts what was really quantized."""
 
+import logging
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -120,6 +121,7 @@ def _static(model: Any, nodes: list[Any], settings: Quantization, ranges: dict[s
 def _weight_only(model: Any, nodes: list[Any], settings: Quantization) -> Any:
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
+    logging.getLogger(MatMulNBitsQuantizer.__module__).setLevel(logging.WARNING)  # It logs a line for every node.
     names = {node.name for node in nodes}
     quantizer = MatMulNBitsQuantizer(
         graphs.to_proto(model),
