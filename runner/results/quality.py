@@ -92,26 +92,27 @@ def _tango_upper(gained: int, lost: int, total: int) -> float:
 def _bootstrap(formula: Formula, candidate: Floats, baseline: Floats, seed: int) -> Interval:
     score, random = FORMULAS[formula], np.random.default_rng(seed)
     delta, count = score(candidate) - score(baseline), len(candidate)
-    least = _UNSEEN * (score(baseline) / baseline[:, 1].sum() if formula == "perplexity" else 1 / count)
+    least = _UNSEEN * _worth_of_one(formula, baseline)
     if formula in ("mean", "f1"):
         candidate, baseline = _with_a_gain_and_a_loss(formula, candidate, baseline)
     picks = (random.integers(len(candidate), size=len(candidate)) for _ in range(_RESAMPLES))
     deltas = np.array([score(candidate.take(pick, axis=0)) - score(baseline.take(pick, axis=0)) for pick in picks])
     low, high = _percentiles(deltas, delta, count)
-    if formula == "f1":
-        least /= max(1, baseline[:, 2].mean())
     low, high = min(low, delta - least), max(high, delta + least)
     bound = {"perplexity": math.inf, "spearman": 2.0}.get(formula, 1.0)
     return float(max(low, -bound)), float(min(high, bound))
 
 
+def _worth_of_one(formula: Formula, values: Floats) -> float:
+    """About how far the score moves with one example, one entity, or one nat on one token."""
+    if formula == "perplexity":
+        return FORMULAS[formula](values) / float(values[:, 1].sum())
+    return 1 / max(1.0, float(values[:, 2].sum()) if formula == "f1" else len(values))
+
+
 def _with_a_gain_and_a_loss(formula: Formula, candidate: Floats, baseline: Floats) -> tuple[Floats, Floats]:
     """Resampling cannot draw a change that the sample missed, so one of each kind is added, as Bonett and Price do."""
-    if formula == "mean":
-        right, wrong = [1.0], [0.0]
-    else:
-        size = max(1.0, float(baseline[:, 2].mean()))
-        right, wrong = [size, size, size], [0.0, size, size]
+    right, wrong = ([1], [0]) if formula == "mean" else ([1, 1, 1], [0, 1, 1])
     return np.vstack([candidate, right, wrong]), np.vstack([baseline, wrong, right])
 
 

@@ -13,7 +13,7 @@ from runner.errors import UserError
 from runner.worker.data.table import Reading, Row, Table, fold
 from runner.worker.data.text import MAX_LINE_CHARACTERS, TextFile
 
-_SEPARATORS = "\t,;|"
+_SEPARATORS = "\t;|,"  # Of two that fit, the earlier is less likely to be there by chance, as a decimal comma is.
 _SAMPLE_ROWS = 200
 _TITLE_ROWS = 20  # The header is looked for among so many rows that are not blank.
 _NOT_A_NAME = re.compile(r"[-+]?[\d.,]+|.*[.!?]|(\S+\s+){4,}.*", re.DOTALL)
@@ -53,7 +53,7 @@ class _Dialect:
 
 
 def read_delimited(file: TextFile, reading: Reading, *, or_lines: bool = False) -> Table:
-    """With `or_lines`, a file that has neither tabs nor a header of several columns is one text to a line."""
+    """With `or_lines`, a file that has neither tabs nor a known header is one text to a line."""
     dialect = max((_Dialect(file, separator) for separator in _SEPARATORS), key=lambda one: _fit(one, reading))
     if dialect.separator == "\t" and _has_plain_tabs(dialect):
         dialect = replace(dialect, quotes="none")
@@ -61,7 +61,8 @@ def read_delimited(file: TextFile, reading: Reading, *, or_lines: bool = False) 
         raise UserError(f"{file.path} is empty; give a file with rows")
     start, named = _find_start(sample, reading)
     width = _usual_width(sample[start:]) if not named else len(sample[start])
-    if or_lines and (width == 1 or (dialect.separator != "\t" and not _known_names(sample[start], reading))):
+    is_table = (dialect.separator == "\t" and width > 1) or (named and _known_names(sample[start], reading))
+    if or_lines and not is_table:
         return read_lines(file)
     if width == 1 and any(len(cells) > 1 for cells in _Dialect(file, ",").sample()):
         dialect = replace(dialect, quotes="loose" if _wholly_quoted(file) else "none")

@@ -28,7 +28,7 @@ def read_file(path: Path, reading: Reading) -> Table:
     file = text_file(path, reading)
     if suffix in _JSON:
         return read_json(file, reading)
-    if suffix in _CONLL or (reading.task == "token-classification" and suffix != ".csv" and is_conll(file)):
+    if suffix in _CONLL or (reading.task == "token-classification" and is_conll(file)):
         return read_conll(file, reading)
     if suffix in (".csv", ".tsv", ".tab"):
         return read_delimited(file, reading)

@@ -105,16 +105,15 @@ def better_order(confusion: Mapping[tuple[str, str], int]) -> Notice | None:
     now = sum(count for (label, answer), count in confusion.items() if label == answer)
     best = sum(confusion[label, answer] for answer, label in renaming.items())
     # Among few rows, or for a model that always gives one answer, some order is better by chance.
-    beats_guessing = best > max(labels.values(), default=0) + math.sqrt(total) / 2 or (
-        best == total and len(labels) > 1
-    )
+    guessing = max(labels.values(), default=0)
+    beats_guessing = best > guessing + min(math.sqrt(total), total - guessing) / 2
     if not beats_guessing or best - now < max(_FAR_BETTER * total, 2 * math.sqrt(total)):
         return None
     swaps = listing(f"{answer} -> {label}" for answer, label in renaming.items() if answer != label)
     return Notice(
         code="label_order",
-        message=f"{now / total:.0%} of the labels are matched, and {best / total:.0%} would be with the model's answers "
-        f"renamed ({swaps}), so the labels are probably in another order",
+        message=f"{now / total:.0%} of the labels are matched, and {best / total:.0%} would be with the model's "
+        f"answers renamed ({swaps}), so the labels are probably in another order",
         remedy="Correct dataset.labels or dataset.label_map.",
         figure=best / total,
     )
