@@ -5,6 +5,7 @@ import json
 import click
 
 from runner.cli import options
+from runner.spec.fields import is_local
 from runner.spec.load import load_all
 from runner.spec.model import Spec
 
@@ -27,6 +28,10 @@ def _describe(spec: Spec) -> list[str]:
     shapes = ", ".join(map(str, spec.timing.shapes(generates=generates))) or "none (quality only)"
     if spec.operators:
         facts = {"trace": spec.operators.trace}
+        if is_local(spec.operators.trace):
+            from runner.engine.operators import preflight
+
+            facts["calls"] = str(len(preflight(spec).calls))
     else:
         data = spec.dataset.path if spec.dataset else "none (speed only)"
         facts = {"model": spec.model or "each experiment's own", "data": data, "shapes": shapes}

@@ -15,7 +15,7 @@ def fingerprint(report: Report, assignment: Assignment) -> str:
     """A hash of all that a result depends on. Limits and gates are left out: they do not change what is measured."""
     job, environment = assignment.job, report.environment
     config = job.model_dump(mode="json", exclude={"launcher": True, "gate": True, "experiment": {"gate", "timeout"}})
-    files = [*job.experiment.local_paths(), *(job.operators.local_paths() if job.operators else [])]
+    files = job.experiment.local_paths()
     facts = environment.model_dump(
         include={"runner_version", "launcher", "hardware", "versions", "model_digest", "data_digest"}
     )

@@ -20,7 +20,11 @@ def identify(trial: Trial) -> None:
     trial.show("starting")
     environment.versions = worker.call("versions", assignment)
     environment.image_id = worker.image_id
-    if trial.job.scenario != "operators":
+    if trial.job.operators:
+        from runner.engine.operators import digest_of_calls
+
+        environment.data_digest = digest_of_calls(trial.job)
+    else:
         fetched = _fetch(trial)
         assignment.model = Model.model_validate(fetched["model"])
         assignment.data_digest = environment.data_digest = fetched["data_digest"]

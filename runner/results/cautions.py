@@ -16,7 +16,7 @@ DRIFT, DRIFT_CORRELATION = 1.1, 0.85
 
 
 def about_timing(
-    result: ShapeResult, shape: Shape, timing: Timing, others_share: float, settled: bool
+    result: ShapeResult, shape: Shape | str, timing: Timing, others_share: float, settled: bool
 ) -> Iterator[Notice]:
     if others_share > BUSY_SHARE:
         yield Notice(
@@ -63,7 +63,7 @@ def isolation_unknown(cause: str) -> Notice:
     )
 
 
-def _drift(phase: Phase, shape: Shape) -> Iterator[Notice]:
+def _drift(phase: Phase, shape: Shape | str) -> Iterator[Notice]:
     levels = [math.log(median(map(median, launch))) for launch in phase.samples]
     if len(levels) < 4 or len(set(levels)) == 1:
         return
@@ -79,7 +79,7 @@ def _drift(phase: Phase, shape: Shape) -> Iterator[Notice]:
         )
 
 
-def _few_samples(phase: Phase, shape: Shape, timing: Timing) -> Iterator[Notice]:
+def _few_samples(phase: Phase, shape: Shape | str, timing: Timing) -> Iterator[Notice]:
     if phase.latency and phase.latency.count < speed.SAMPLES_FOR_P90:
         p90_s, p99_s = (
             max(math.ceil(count * phase.latency.mean_ms / 1000), math.floor(timing.seconds) + 1)

@@ -105,6 +105,8 @@ def is_local(location: str) -> bool:
 
 
 Lower = BeforeValidator(_lower)
+# The bounds of `Count` and `Whole` override those of a field, so one that has its own takes `Integer`.
+Integer = Annotated[int, BeforeValidator(_no_bool)]
 Count = Annotated[int, Field(ge=1, le=2**31 - 1), BeforeValidator(_no_bool)]
 Whole = Annotated[int, Field(ge=0, le=2**32 - 1), BeforeValidator(_no_bool)]
 Amount = Annotated[float, Field(ge=0), BeforeValidator(_no_bool)]

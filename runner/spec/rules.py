@@ -7,6 +7,10 @@ from runner.spec.model import Job, Spec
 
 MAX_SHAPES = 1000
 _SCENARIO_OF_KEY = {"mixed_precision": "training", "gradient_accumulation": "training", "kernels": "operators"}
+_NOT_FOR_OPERATORS = {
+    *("model", "task", "no_weights", "batch_size", "sequence_length", "new_tokens"),
+    *("dtype", "attention", "inference_mode", "min_agreement", "max_latency_ms", "max_ram_mb", "max_vram_mb"),
+}
 
 
 def faults(spec: Spec) -> Iterator[str]:
@@ -40,8 +44,20 @@ def _scenario_faults(spec: Spec) -> Iterator[str]:
         yield 'scenario = "operators" needs an [operators] table with a `trace`'
     if spec.operators and spec.scenario != "operators":
         yield '[operators] needs scenario = "operators" at the top of the file'
+    if spec.scenario == "operators":
+        yield from _operator_faults(spec)
     if spec.dataset and spec.scenario != "inference":
         yield f'scenario = "{spec.scenario}" scores no data; remove [dataset]'
+
+
+def _operator_faults(spec: Spec) -> Iterator[str]:
+    """A trace brings its own shapes and types, so these keys would be ignored without a word."""
+    tables = [("", spec), ("timing.", spec.timing), ("gate.", spec.gate), *(("", each) for each in spec.experiment)]
+    for prefix, table in tables:
+        given = table.model_dump(exclude_defaults=True) if table else {}
+        for key in sorted(given.keys() & _NOT_FOR_OPERATORS):
+            fix = "set it in [operators]" if key == "dtype" else "remove it"
+            yield f'`{prefix}{key}` has no effect with scenario = "operators"; {fix}'
 
 
 def _timing_faults(spec: Spec) -> Iterator[str]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator
 
-from runner.spec.fields import Amount, Count, Lower, Several, Table
+from runner.spec.fields import Amount, Count, Integer, Lower, Several, Table
 
 DEFAULT_NEW_TOKENS = 32
 
@@ -45,7 +45,7 @@ class Timing(Table):
     )
     generate: bool = Field(True, description="If false, a text-generation model is timed on one `forward` pass.")
     seconds: Amount = Field(3, description="The least timed work per experiment and shape; 0 measures quality only.")
-    launches: Count = Field(5, ge=2, le=1000, description="Fresh processes that the timed work is spread over.")
+    launches: Integer = Field(5, ge=2, le=1000, description="Fresh processes that the timed work is spread over.")
 
     def shapes(self, *, generates: bool) -> list[Shape]:
         """The shapes, smallest first, as a process keeps the memory that a larger one made it take."""

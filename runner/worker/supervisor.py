@@ -8,6 +8,7 @@ import signal
 import sys
 import tempfile
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -40,7 +41,10 @@ def _preload(channel: Channel, request: Request) -> dict[str, Any]:
 
         gc.disable()  # Collecting finds nothing among the imports, and takes a fifth of their time.
         try:
-            backends.backend_for(context).preload()
+            if context.job.operators:
+                import_module("runner.worker.scenarios.operators").preload(context)
+            else:
+                backends.backend_for(context).preload()
         finally:
             gc.freeze()  # Else each fork's first collection copies all these pages.
             gc.enable()

@@ -2,20 +2,14 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from runner.errors import UserError
 from runner.protocol import Model
-from runner.spec.model import Job
+from runner.spec.heads import task_of
+from runner.spec.model import Job, TaskName
 from runner.worker.context import Context, versions
 
-_TASK_OF_HEAD = {
-    "ForSequenceClassification": "text-classification",
-    "ForTokenClassification": "token-classification",
-    "ForQuestionAnswering": "question-answering",
-    "ForCausalLM": "text-generation",
-    "LMHeadModel": "text-generation",
-}
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt", "vocab.json", "*.model")
 # These count positions from the padding index on, so two of their position embeddings are never used.
 _OFFSET_POSITIONS = ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer", "data2vec-text")
@@ -58,12 +52,10 @@ def _read(model: Model) -> dict[str, Any]:
 
 
 def _infer_task(name: str, config: dict[str, Any]) -> str:
-    architectures = config.get("architectures") or []
-    for head, task in _TASK_OF_HEAD.items():
-        if any(architecture.endswith(head) for architecture in architectures):
-            return task
-    tasks = ", ".join(dict.fromkeys(_TASK_OF_HEAD.values()))
-    kind = ", ".join(architectures) or "no architecture named"
+    if task := task_of(config):
+        return task
+    kind = ", ".join(config.get("architectures") or []) or "no architecture named"
+    tasks = ", ".join(get_args(TaskName))
     raise UserError(f"the task of {name} ({kind}) cannot be inferred; set `task` to one of: {tasks}")
 
 
