@@ -13,6 +13,7 @@ R = TypeVar("R")
 
 # A process for each call would start CUDA thousands of times; one for all would give a hang hours to wait out.
 _BATCH = 8
+_COMPILING_S = 300
 
 
 def skipped_calls(trial: Trial, operator: OperatorResult) -> dict[str, str]:
@@ -55,10 +56,9 @@ def sift(
 
 
 def fail_operator(trial: Trial, operator: OperatorResult, call: CallResult | None, error: StageError) -> None:
-    assert trial.job.operators
     if error.status == "timeout":
-        limit = trial.job.operators.timeout
-        operator.status, operator.reason = "timeout", f"it took over {limit:g} s a call (`timeout` in [operators])"
+        operator.status = "timeout"
+        operator.reason = f"it hangs, or takes over {_limit(trial):g} s a call; see `timeout` in [operators]"
     else:
         operator.status, operator.reason = "crashed", str(error)
     if call:
@@ -76,13 +76,17 @@ def recover(trial: Trial, error: StageError) -> None:
 @contextmanager
 def deadline(trials: Sequence[Trial], calls: int = 1) -> Iterator[None]:
     for trial in trials:
-        assert trial.job.operators
-        trial.worker.timeout = trial.job.operators.timeout * calls
+        trial.worker.timeout = _limit(trial) * calls
     try:
         yield
     finally:
         for trial in trials:
             trial.worker.timeout = trial.job.experiment.timeout
+
+
+def _limit(trial: Trial) -> float:
+    assert trial.job.operators
+    return trial.job.operators.timeout + (_COMPILING_S if getattr(trial.job.experiment, "compile", False) else 0)
 
 
 def _check_batch(trial: Trial, operator: OperatorResult, batch: list[CallResult]) -> bool:

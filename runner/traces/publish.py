@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from runner.errors import UserError
 from runner.traces.entry import Entry
@@ -43,8 +44,9 @@ def card(prod: Path, entries: Sequence[Entry], license_id: str | None) -> str:
     lines = [
         *("---", *(f"{key}: {json.dumps(value)}" for key, value in front.items()), "---", _SIGNATURE, ""),
         "# PyTorch operator calls\n",
-        f"{stats['entries']:,} entries, {stats['calls']:,} calls and {len(stats['operators'])} operators. An entry gives "
-        "the shapes and types of a call's arguments, never their contents. evenbench and BackendBench read the files.\n",
+        f"{stats['entries']:,} entries, {stats['calls']:,} calls and {len(stats['operators'])} operators.",
+        "An entry gives the shapes and types of a call's arguments, never their contents.",
+        "evenbench and BackendBench read the files.\n",
         f"- `prod` holds the {stats['included']:,} entries to benchmark.",
         "- `dev` holds every entry, with the reasons for exclusion.",
         *(f"  - {name}: {count:,}" for name, count in stats["excluded_by"].items()),
@@ -69,8 +71,6 @@ def _read_pair(prod: Path, dev: Path) -> list[Entry]:
 
 
 def _card_name(name: str) -> str:
-    from tempfile import TemporaryDirectory
-
     from huggingface_hub import HfApi
 
     api = HfApi()

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from runner.records import Runtime
+from runner.worker.backends.pytorch.compiling import prepare_compiler
 from runner.worker.context import Context
 from runner.worker.operators.call import Call
 from runner.worker.operators.implementations import Implementations
@@ -31,7 +32,10 @@ def preload(context: Context) -> None:
     """Import what each forked stage would otherwise import again. Importing this module has brought torch."""
     import_module("runner.worker.stages.check_operators")
     if getattr(context.job.experiment, "compile", False):
+        prepare_compiler(context)
         import_module("torch._inductor.compile_fx")
+        if context.device == "cpu":  # The first compilation of a process tries out each instruction set, for seconds.
+            import_module("torch._inductor.cpu_vec_isa").pick_vec_isa()
 
 
 SCENARIO = OperatorCalls
