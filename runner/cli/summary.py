@@ -49,7 +49,7 @@ def _print_table(console: Console, run: list[Report]) -> None:
     machines = " and ".join(dict.fromkeys(row["hardware"] for row in rows if row["hardware"]))
     console.print()
     _say(console, f"{run[0].spec}: {short_name(run[0].model or '') or 'operators'}", "bold")
-    if scored := next((row for row in rows if row["examples"]), None):
+    if scored := next((row for row in rows if row["examples"] and row["phase"] != "operators"), None):
         _say(console, f"Scored on {scored['examples']:,} examples of {short_name(scored['dataset'] or 'the dataset')}")
     if machines:
         _say(console, f"Measured on {machines}")

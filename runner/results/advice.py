@@ -87,6 +87,8 @@ def _unfit(candidate: _Candidate, baseline: Report) -> str | None:
     if missed := _missed(candidate.checks):
         return missed
     row, gate = candidate.rows[0], gate_of(candidate.report)
+    if row["phase"] == "operators" and (row["score"] or 0) < 1:
+        return "has operators that are wrong, crash or hang"
     if row["score"] is None and rows_of(baseline)[0]["score"] is not None:
         return "has no score, though the baseline has one"
     if drop := score_drop(row):
@@ -134,7 +136,7 @@ def _at(row: Row) -> str:
 def _headline(best: _Candidate, baseline: Report) -> str:
     by_speed = sorted(best.timed, key=lambda row: row["speedup"])
     extremes = by_speed if len(by_speed) < 2 else [by_speed[0], by_speed[-1]]
-    speeds = [wording.speedup_phrase(row) + (f",{_at(row)}" if len(extremes) > 1 else "") for row in extremes]
+    speeds = [wording.speedup_phrase(row, _at(row) if len(extremes) > 1 else "") for row in extremes]
     quality = wording.quality_phrase(best.rows[0]) or "quality not compared"
     memory = _memory(best.report, baseline, "peak_vram_mb", "GPU memory") or _memory(
         best.report, baseline, "peak_ram_mb", "memory"
@@ -164,6 +166,8 @@ def _caveats(best: _Candidate) -> Iterator[str]:
         if check.outcome == "unclear":
             remedy = _MORE_TIME if check.name.startswith(("min_speedup", "max_latency")) else "score more examples"
             yield f"It may miss {check.name}: {check.detail}. To be sure, {remedy}."
+    if (operators := best.report.operators) and (operators.coverage or 1) < 1:
+        yield f"That holds for the {operators.coverage:.0%} of the operators that it has kernels for."
     if config.get("no_weights"):
         yield "Its weights were random: measure the real model's quality before you ship it."
     elif not wording.quality_phrase(row) and config.get("scenario", "inference") == "inference":

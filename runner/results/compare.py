@@ -48,7 +48,7 @@ def _experiment(old: Report | None, new: Report | None, limits: Limits, *, alone
         yield "status", "fail", ": ".join(filter(None, [failed["status"], failed["reason"]]))
     elif old is None:
         yield "status", "pass", "it is new, so there is nothing to compare"
-    elif old.status != "ok":
+    elif all(row["status"] != "ok" for row in rows_of(old)):
         yield "status", "unclear", f"it ran, but has nothing to be compared with: its old status is {old.status}"
     else:
         yield "status", "pass", "it ran in both"
@@ -65,7 +65,7 @@ def _speeds(before: list[Row], after: list[Row], limits: Limits, *, alone: bool)
         where, new = wording.shape_name(old), cases.get(_case(old))
         if new is None or (new["latency_p50_ms"] is None and new["speedup"] is None):
             yield f"speed at {where}", "fail", "it is timed in the old run, but not in the new one"
-        elif old["sequence_length"] == "dataset" and old["data_id"] != new["data_id"]:
+        elif _times_data(old) and (old["data_id"], old["examples"]) != (new["data_id"], new["examples"]):
             yield f"speed at {where}", "unclear", "the runs timed different data"
         elif old["speedup"] and new["speedup"] and old["baseline"] == new["baseline"]:
             yield f"speedup at {where}", *_paired(old, new, limits)
@@ -77,6 +77,10 @@ def _speeds(before: list[Row], after: list[Row], limits: Limits, *, alone: bool)
 
 def _case(row: Row) -> tuple[object, ...]:
     return tuple(row[key] for key in (*SHAPE, "phase"))
+
+
+def _times_data(row: Row) -> bool:
+    return bool(row["sequence_length"] == "dataset" or row["phase"] == "operators")
 
 
 def _times_compare(old: Row, new: Row) -> bool:
@@ -138,6 +142,7 @@ def _score(old: Row, new: Row, limit: float) -> Iterator[Finding]:
         yield metric, "unclear", "the runs scored different data, or by different metrics"
     else:
         drop = (old["score"] - new["score"]) * (1 if higher_is_better(metric) else -1)
+        limit = 0 if old["phase"] == "operators" else limit  # One wrong kernel is one too many.
         scale = 1 if is_absolute(metric) else abs(old["score"])
         allowed = f"{100 * limit:g}{wording.change_unit(metric)}"
         detail = f"{wording.score(old)}, now {wording.score(new)} on the same examples; it may worsen by {allowed}"

@@ -8,7 +8,7 @@ from runner.results import wording
 from runner.results.checks import Check, Estimate
 from runner.results.columns import COLUMNS
 from runner.results.report import Report
-from runner.results.rows import Row, main_rows, peak
+from runner.results.rows import Row, config_table, main_rows, peak
 
 __all__ = ["Check", "check_gates", "check_limits", "describe", "estimate_of", "gate_of", "score_drop"]
 
@@ -40,11 +40,11 @@ _RULES = {
 def check_gates(reports: Sequence[Report]) -> list[Check]:
     """The checks of every candidate. A baseline is held to limits of its own, or to all if it ran alone."""
     compared = {(report.spec, report.run) for report in reports if report.experiment != report.baseline}
-    checks = []
+    checks: list[Check] = []
     for report in reports:
         gate = gate_of(report)
         if report.experiment == report.baseline and (report.spec, report.run) in compared:
-            own = (report.config.get("experiment") or {}).get("gate") or {}
+            own = config_table(report, "experiment").get("gate") or {}
             gate = {key: limit for key, limit in gate.items() if own.get(key) is not None and not _RULES[key].relative}
         checks += _check(report, gate)
     return checks
@@ -56,8 +56,8 @@ def check_limits(baseline: Report) -> list[Check]:
 
 
 def gate_of(report: Report) -> dict[str, float]:
-    gate = report.config.get("gate") or {}
-    return {key: gate[key] for key in _RULES if gate.get(key) is not None}
+    gate = config_table(report, "gate")
+    return {key: gate[key] for key in _RULES if isinstance(gate.get(key), int | float)}
 
 
 def score_drop(row: Row) -> Estimate | None:

@@ -67,7 +67,7 @@ class Merged:
         """Add the reports under a folder. One that is damaged or too new is named and skipped."""
         for path in find_reports(location):
             try:
-                self.add(load_report(path), path)
+                self.add(load_report(path, samples=False), path)
             except UserError as error:
                 log.warning("skipped: %s", error)
         return self

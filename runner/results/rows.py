@@ -7,12 +7,13 @@ from typing import Any
 from runner.files import digest_of_value
 from runner.records import Cost
 from runner.results.columns import COLUMNS
-from runner.results.report import Phase, Report, ShapeResult
+from runner.results.report import Phase, Report, ShapeResult, Speedup
 
 Row = dict[str, Any]  # By column; None is "not measured".
 
 SHAPE = ("batch_size", "sequence_length", "new_tokens")
 _PARTS_OF_GENERATE = ("prefill", "decode")
+_UNTIMED = ((None, Phase.model_construct()),)
 _QUALITY = {"metric", "score", "examples"} | {
     f"{figure}{end}" for figure in ("score_delta", "agreement") for end in ("", "_low", "_high")
 }
@@ -25,7 +26,7 @@ def rows_of(report: Report) -> list[Row]:
     return [
         common | _shape(report, shape) | _finite(_phase(report, name, phase))
         for shape in report.shapes or [ShapeResult(status=report.status, reason=report.reason)]
-        for name, phase in list(shape.phases.items()) or [(None, Phase())]
+        for name, phase in shape.phases.items() or _UNTIMED
     ]
 
 
@@ -41,11 +42,11 @@ def peak(report: Report, column: str) -> float | None:
 
 def data_id(report: Report) -> str | None:
     """Equal for the same content and selection, whatever the name. None where no data was used."""
-    dataset, operators = _table(report, "dataset"), _table(report, "operators")
+    dataset, operators = config_table(report, "dataset"), config_table(report, "operators")
     content = report.environment.data_digest or dataset.get("path") or operators.get("trace")
     if not content:
         return None
-    selection = {key: dataset.get(key) for key in _SELECTION} | operators | {"trace": None}
+    selection = {key: dataset.get(key) for key in _SELECTION}  # The digest of a trace is of the selected calls.
     if dataset.get("shuffle"):
         selection["seed"] = report.config.get("seed")
     # Unset keys are dropped, so that a key which a later release adds does not part old reports from new ones.
@@ -57,7 +58,7 @@ def _finite(row: Row) -> Row:
     return {key: value for key, value in row.items() if type(value) is not float or math.isfinite(value)}
 
 
-def _table(report: Report, name: str) -> dict[str, Any]:
+def config_table(report: Report, name: str) -> dict[str, Any]:
     table = report.config.get(name)
     return table if isinstance(table, dict) else {}
 
@@ -121,10 +122,14 @@ def _phase(report: Report, name: str | None, phase: Phase) -> Row:
     }
     if phase.latency:
         row |= {f"latency_{key}": value for key, value in phase.latency if f"latency_{key}" in COLUMNS}
-    if (speedup := phase.speedup) and report.experiment != report.baseline:
+    if (speedup := phase.speedup) and report.experiment != report.baseline and _is_sound(speedup):
         row |= {"speedup": speedup.value, "speedup_low": speedup.low, "speedup_high": speedup.high}
         row["verdict"] = speedup.verdict
     return row
+
+
+def _is_sound(speedup: Speedup) -> bool:
+    return all(0 < ratio < math.inf for ratio in (speedup.low, speedup.value, speedup.high))
 
 
 def _vram(cost: Cost) -> float | None:

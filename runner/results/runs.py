@@ -25,7 +25,7 @@ def latest_runs(location: Path) -> dict[str, Run]:
     unreadable = []
     for path in find_reports(location):
         try:
-            report = load_report(path)
+            report = load_report(path, samples=False)
             files[report.spec][report.run].append(path)
         except UserError as error:
             log.warning("skipped: %s", error)

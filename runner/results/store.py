@@ -1,6 +1,8 @@
 """Reports on disk: `<results>/<spec>/<run>/<experiment>.json`."""
 
 import json
+import logging
+import os
 import re
 import secrets
 from collections.abc import Iterator
@@ -15,6 +17,8 @@ from runner.results.report import FORMAT_VERSION, Report
 
 MAX_REPORT_BYTES = 500 * 10**6
 _MAX_NAME_BYTES = 120
+# This cannot match within a text, as a quote there has a backslash before it.
+_SAMPLES = re.compile(rb'(samples":)\[[][\d.,e+-]*\]')
 
 
 def file_name(name: str) -> str:
@@ -38,8 +42,11 @@ def save_report(report: Report, path: Path) -> None:
     write_atomically(path, report.model_dump_json() + "\n")
 
 
-def load_report(path: Path) -> Report:
-    """Open a report of this or any earlier release. A damaged or newer one raises UserError."""
+def load_report(path: Path, *, samples: bool = True) -> Report:
+    """Open a report of this or any earlier release. A damaged or newer one raises UserError.
+
+    Without `samples`, raw timings may be left empty: parsing them takes most of the time.
+    """
     try:
         if path.stat().st_size > MAX_REPORT_BYTES:
             raise UserError(f"{path} is larger than the limit for a report, {MAX_REPORT_BYTES // 10**6} MB")
@@ -47,7 +54,7 @@ def load_report(path: Path) -> Report:
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}") from None
     try:
-        report = Report.model_validate_json(content)
+        report = Report.model_validate_json(content if samples else _SAMPLES.sub(rb"\1[]", content))
         if "format_version" in report.model_fields_set and report.format_version == FORMAT_VERSION:
             return report
     except ValidationError:
@@ -71,11 +78,31 @@ def _load_unusual(path: Path, content: bytes) -> Report:
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
-        raise UserError(f"{path} is damaged ({where}: {first['msg']}); delete it, or run the experiment again") from None
+        raise UserError(
+            f"{path} is damaged ({where}: {first['msg']}); delete it, or run the experiment again"
+        ) from None
 
 
 def find_reports(location: Path) -> Iterator[Path]:
     """The report files in a results folder, a spec's folder or a run's folder; or the one file given."""
     if location.is_file():
         return iter([location])
-    return iter(sorted(path for path in location.rglob("*.json") if not path.name.startswith(".")))
+    return iter(sorted(_walk(location), key=lambda path: path.parts))
+
+
+def _walk(location: Path) -> Iterator[Path]:
+    """Hidden files and folders are passed by. A link to another folder is followed, but only once."""
+    seen = set()
+    for folder, folders, files in os.walk(location, followlinks=True, onerror=_name_unreadable):
+        stat = Path(folder).stat()
+        if (stat.st_dev, stat.st_ino) in seen:
+            folders.clear()
+            continue
+        seen.add((stat.st_dev, stat.st_ino))
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield from (Path(folder, name) for name in files if name.endswith(".json") and not name.startswith("."))
+
+
+def _name_unreadable(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        logging.getLogger(__name__).warning("skipped: %s cannot be read: %s", error.filename, error.strerror)

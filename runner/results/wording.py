@@ -87,7 +87,7 @@ def quality_phrase(row: Row) -> str | None:
     return None
 
 
-def speedup_phrase(row: Row) -> str:
+def speedup_phrase(row: Row, where: str = "") -> str:
     """Such as `5.52x faster, 5.21 to 5.83`."""
-    lead = "{}x faster" if row["verdict"] == "faster" else "{}x the speed"
-    return f"{lead.format(figure(row['speedup']))}, {figure(row['speedup_low'])} to {figure(row['speedup_high'])}"
+    what = "faster" if row["verdict"] == "faster" else "the speed"
+    return f"{figure(row['speedup'])}x {what}{where}, {figure(row['speedup_low'])} to {figure(row['speedup_high'])}"

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import core_schema
 
@@ -41,8 +42,9 @@ class _ForToml(GenerateJsonSchema):
 
 def spec_schema() -> dict[str, Any]:
     """Draft 7, which is what TOML editors read."""
+    models: list[type[BaseModel]] = [Spec, *BACKENDS.values()]
     _, generated = models_json_schema(
-        [(model, "validation") for model in (Spec, *BACKENDS.values())],
+        [(model, "validation") for model in models],
         ref_template="#/definitions/{model}",
         schema_generator=_ForToml,
     )

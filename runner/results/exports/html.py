@@ -43,7 +43,7 @@ _HEADINGS = {
 
 def render(board: Board) -> str:
     views = views_of(board)
-    shown = [COLUMNS[name] for name in _HEADINGS if name == "rank" or any(row[name] is not None for row in board.rows)]
+    shown = [COLUMNS[name] for name in _HEADINGS if _is_telling(name, board.rows)]
     own_scripts = [(_PAGE / name).read_text(encoding="utf-8") for name in ("charts.js", "page.js")]
     templates = Environment(
         loader=FileSystemLoader(_PAGE), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -62,6 +62,12 @@ def render(board: Board) -> str:
         style=Markup((_PAGE / "page.css").read_text(encoding="utf-8")),
         scripts=[_inlined(script) for script in (_plotly_file("plotly.min.js"), *own_scripts)],
     )
+
+
+def _is_telling(name: str, rows: list[Row]) -> bool:
+    if name == "hardware":  # The page's heading names it where all rows share it.
+        return len({(row["hardware"], row["data_id"]) for row in rows if row["status"] == "ok"}) > 1
+    return name == "rank" or any(row[name] is not None for row in rows)
 
 
 def _plotly_file(name: str) -> str:

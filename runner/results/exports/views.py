@@ -1,6 +1,8 @@
 """What the HTML page shows beyond its table. This needs whole reports, so only the newest ones are opened."""
 
+import math
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from runner.metrics import higher_is_better, is_absolute
@@ -30,7 +32,13 @@ class Details:
 
 def views_of(board: Board) -> list[dict[str, Any]]:
     """A view for each hardware, task and data, the most recent first."""
-    history = {_series(rows[0]): rows for rows in grouped(board.history, ("spec", "experiment", *COMPARABLE))}
+    starts = {
+        row["run"]: row["started_at"] for row in sorted(board.history, key=itemgetter("started_at"), reverse=True)
+    }
+    history = {
+        _series(rows[0]): [row | {"started_at": starts[row["run"]]} for row in rows]  # A run's points line up.
+        for rows in grouped(board.history, ("spec", "experiment", *COMPARABLE))
+    }
     sections = grouped((row for row in _newest(board.rows) if row["status"] == "ok"), SECTION)
     sections.sort(key=lambda rows: max(row["run"] for row in rows), reverse=True)
     return [_view(board, rows, history) for rows in sections]
@@ -106,7 +114,9 @@ def _summary(row: Row) -> list[str]:
 def _samples(report: Report, row: Row) -> list[float]:
     shapes = (shape for shape in report.shapes if all(getattr(shape, key) == row[key] for key in SHAPE))
     phases = (shape.phases[row["phase"]] for shape in shapes if row["phase"] in shape.phases)
-    times = sorted(ms for phase in phases for launch in phase.samples for turn in launch for ms in turn)
+    times = sorted(
+        ms for phase in phases for launch in phase.samples for turn in launch for ms in turn if 0 < ms < math.inf
+    )
     if len(times) > MAX_SAMPLES:
         times = [times[round(place * (len(times) - 1) / (MAX_SAMPLES - 1))] for place in range(MAX_SAMPLES)]
     return [float(f"{ms:.5g}") for ms in times]
@@ -115,7 +125,9 @@ def _samples(report: Report, row: Row) -> list[float]:
 def _advice(board: Board, row: Row) -> dict[str, Any]:
     """On the whole run, whatever a filter hides of it."""
     reports = [
-        load_report(path) for (spec, run, _), path in board.paths.items() if (spec, run) == (row["spec"], row["run"])
+        load_report(path, samples=False)
+        for (spec, run, _), path in board.paths.items()
+        if (spec, run) == (row["spec"], row["run"])
     ]
     advice = advise(sorted(reports, key=lambda report: report.position))
     return {"spec": row["spec"], "run": row["run"], "headline": advice.headline, "notes": advice.notes}

@@ -1,0 +1,111 @@
+import json
+import os
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+from jsonschema import Draft7Validator
+
+from runner.paths import bundled
+from runner.spec.load import load_specs
+from tests.support.reports import runner
+
+
+@pytest.fixture(scope="module")
+def schema():
+    described = json.loads(runner("schema").stdout)
+    Draft7Validator.check_schema(described)
+    return Draft7Validator(described)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def make(name="model", architecture="BertForSequenceClassification", **config):
+        Path(name).mkdir()
+        Path(name, "config.json").write_text(json.dumps({"architectures": [architecture], **config}))
+        return name
+
+    return make
+
+
+def test_the_spec_loads_from_anywhere_and_its_schema_exists(folder, tmp_path, schema, monkeypatch):
+    Path("specs").mkdir()
+    Path("data.csv").touch()
+    assert runner("init", folder('my "model" é', max_position_embeddings=66), "--dataset", "data.csv").exit_code == 0
+    path = tmp_path / "specs" / "my-model-é.toml"
+    monkeypatch.chdir("/")
+    [spec] = load_specs(path)
+    assert (spec.model, spec.dataset.path) == (str(tmp_path / 'my "model" é'), str(tmp_path / "data.csv"))
+    assert (spec.task, spec.timing.sequence_length) == ("text-classification", (64,))
+    assert str(tmp_path) not in path.read_text()
+    assert json.loads((path.parent / path.read_text().split()[1]).read_text()) == schema.schema
+
+
+@pytest.mark.parametrize(
+    "architecture", ["GPT2LMHeadModel", "BertForQuestionAnswering", "BertForSequenceClassification"]
+)
+def test_what_is_commented_out_is_valid_too(folder, schema, architecture):
+    text = runner("init", folder(architecture=architecture), "--output", "-").stdout
+    Path("data.csv").touch()
+    Path("all.toml").write_text(re.sub(r"^# (?=\[|\w+ = )", "", text, flags=re.MULTILINE))
+    [spec] = load_specs("all.toml")
+    assert spec.gate.min_speedup == 1.5 and spec.dataset.limit == 1000 and len(spec.experiment) == 5
+    assert bool(spec.timing.new_tokens) == architecture.startswith("GPT")
+    schema.validate(tomllib.loads(Path("all.toml").read_text()))
+
+
+def test_a_model_without_a_head_is_timed_with_random_weights(folder):
+    runner("init", folder(architecture="BertForMaskedLM"))
+    assert load_specs("model.toml")[0].no_weights
+
+
+def test_nothing_is_overwritten_and_mistakes_are_explained(folder):
+    Path("model.toml").write_text("mine")
+    assert "--force" in runner("init", folder()).stderr and Path("model.toml").read_text() == "mine"
+    assert runner("init", "model", "--force").exit_code == 0
+    assert "no such file or folder" in runner("init", "./missing").stderr
+    Path(folder("bad"), "config.json").write_text("[" * 100_000)
+    assert "not a model's config" in runner("init", "bad").stderr
+
+
+def test_offline_it_still_writes_a_spec_and_imports_no_backend(tmp_path):
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
+    command = [sys.executable, "-X", "importtime", "-m", "runner", "init", "org/Name", "-o", tmp_path / "s.toml"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    assert "cannot be had" in done.stderr and not re.search(r"\| +(torch|transformers|pandas)$", done.stderr, re.M)
+    assert load_specs(tmp_path / "s.toml")[0].model == "org/Name"
+
+
+@pytest.mark.parametrize("path", sorted(bundled("specs").glob("*.toml")), ids=lambda path: path.stem)
+def test_the_schema_accepts_the_ready_specs(schema, path):
+    schema.validate(tomllib.loads(path.read_text()))
+
+
+@pytest.mark.parametrize(
+    ("top", "experiment", "valid"),
+    [
+        ("timing = { batch_size = 4, sequence_length = ['dataset', 8] }", "backend = 'pytorch'", True),
+        ("sweep = { model = ['a'], 'timing.seconds' = [1], timing.launches = [2] }", "backend = 'pytorch'", True),
+        ("", "backend = 'onnxruntime', sweep = { threads = [1, 2], quantization.per_channel = [true] }", True),
+        ("", "backend = 'onnxruntime', quantization = 'dynamic'", True),
+        ("", "sweep = { backend = ['pytorch', 'onnxruntime'] }", True),
+        ("", "backend = 'pytorch', compile = true, gate = { min_speedup = 2 }", True),
+        ("", "backend = 'onnxruntime', compile = true", False),
+        ("", "backend = 'pytorch', quantization = { mode = 'dynamic' }", False),
+        ("", "backend = 'pytorch', sweep = { thread = [1] }", False),
+        ("", "backend = 'pytorch', threads = 0", False),
+        ("", "name = 'x'", False),
+        ("gate = { min_agreement = 2 }", "backend = 'pytorch'", False),
+        ("timing = { batchsize = 4 }", "backend = 'pytorch'", False),
+        ("timing = { batch_size = [] }", "backend = 'pytorch'", False),
+        ("timing = { launches = 1 }", "backend = 'pytorch'", False),
+        ("device = 'gpu'", "backend = 'pytorch'", False),
+    ],
+)
+def test_the_schema_knows_each_backend_and_sweeps(schema, top, experiment, valid):
+    assert schema.is_valid(tomllib.loads(f"model = 'm'\n{top}\nexperiment = [{{ {experiment} }}]")) is valid
