@@ -57,6 +57,8 @@ def read_corpus(rows: Rows, tokenizer: Any, dataset: Dataset, separator: str, wi
             # Joined, the rows lose their own special tokens and may merge at their ends, hence the margin.
             if dataset.max_tokens and tokens - 4 * prompts > dataset.max_tokens:
                 break
+    while separator == "\n" and texts and not texts[-1].strip():  # Editors leave blank lines at a file's end.
+        texts.pop()
     stream = np.array(tokenizer.encode(separator.join(texts)).ids[: dataset.max_tokens], np.int32)
     if not prompts or len(stream) < 2:
         raise UserError(f"{rows.table.name} gives fewer than two tokens of text; check dataset.columns and max_tokens")

@@ -89,7 +89,7 @@ def test_perplexity_is_that_of_the_models_own_loss(prepare, tiny_decoder, backen
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
 def test_a_text_file_is_scored_as_it_reads(prepare, tiny_decoder, tmp_path, encoding, newline):
-    (file := tmp_path / "book.txt").write_text(TEXT + "\n", encoding=encoding, newline=newline)
+    (file := tmp_path / "book.txt").write_text(TEXT + "\n\n  \n", encoding=encoding, newline=newline)
     _, encoded = prepare(path=str(file))
     assert np.load(encoded / "stream.npy").tolist() == tokens_of(tiny_decoder(), TEXT)[0].tolist()
 

@@ -1,0 +1,177 @@
+"""The engine on fake GPUs, with scripted workers."""
+
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+
+from runner import gpus
+from runner.engine import claims, machine
+from runner.engine.run import Run
+from runner.progress import Progress
+from runner.records import Runtime
+from runner.results.store import load_report
+from runner.spec.model import Spec
+from runner.worker import launch
+from runner.worker.context import Context
+from runner.worker.scenarios.base import Step
+from runner.worker.trackers import energy
+from tests.support.scripted import Script, _ScriptedWorker, use_script
+
+
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.setattr(machine, "allowed_cpus", lambda: (0, 1))
+    return use_script(monkeypatch, Script())
+
+
+@pytest.fixture
+def go(script, tmp_path):
+    """Runs specs, and gives the reports by experiment."""
+
+    def go(*specs, progress=None):
+        paths = []
+        Run(specs, tmp_path / "results", progress or Progress()).conduct(paths.extend)
+        return {report.experiment: report for report in map(load_report, paths)}
+
+    return go
+
+
+def spec(names="ab", **keys):
+    experiments = [{"name": name, "backend": "pytorch"} for name in names]
+    timing = {"batch_size": 4, "seconds": 0.1, "launches": 2}
+    return Spec.model_validate(
+        {"name": names, "model": "some/model", "timing": timing, "experiment": experiments} | keys
+    )
+
+
+def codes(report):
+    return {notice.code for notice in report.warnings}
+
+
+def on(op, action):
+    """A script's `fault` that only does something."""
+    return lambda name, request: action(name) and None if request.op == op else None
+
+
+@pytest.mark.parametrize(("device", "index"), [("auto", 2), ("cuda", 2), ("cuda:1", 0), ("cpu", None)])
+def test_a_worker_gets_the_gpu_that_cuda_would_give(fake_nvml, script, go, monkeypatch, device, index):
+    uuids = [fake_nvml.add_gpu() for _ in range(3)]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,0")
+    expected = [] if index is None else [uuids[index]]
+    report = go(spec(device=device))["b"]
+    assert {needs.gpus for needs in script.started} == {tuple(expected)}
+    assert [gpu["uuid"] for gpu in report.environment.gpus] == expected
+
+
+def test_our_own_workers_do_not_break_isolation(fake_nvml, go, stranger, monkeypatch):
+    fake_nvml.add_gpu(compute=[(stranger.pid, 500)])
+    monkeypatch.setattr(_ScriptedWorker, "pids", lambda self: {stranger.pid})
+    for report in go(spec(launcher={"isolation": "error"})).values():
+        isolation = report.environment.isolation
+        assert (report.status, isolation["intruders"], isolation["blind"]) == ("ok", [], None)
+        assert "NVML" in isolation["method"]
+
+
+@pytest.mark.parametrize(("policy", "status"), [("warn", "ok"), ("error", "failed")])
+def test_an_intruder_is_in_the_report_either_way(fake_nvml, script, go, stranger, policy, status):
+    gpu = fake_nvml.add_gpu()
+    script.fault = on("slice", lambda name: fake_nvml.set(gpu, compute=[(stranger.pid, 500)]))
+    for report in go(spec(launcher={"isolation": policy})).values():
+        assert (report.status, "gpu_shared" in codes(report)) == (status, True)
+        intruder = {"gpu": gpu, "pid": stranger.pid, "name": "sleep", "kind": "compute", "memory_mb": 500}
+        assert report.environment.isolation["intruders"] == [intruder]
+        assert (report.shapes[0].phases["forward"].latency is None) == (policy == "error")
+
+
+def test_one_that_left_before_anything_was_measured_is_no_intruder(fake_nvml, script, go, stranger):
+    gpu = fake_nvml.add_gpu(compute=[(stranger.pid, 500)])
+    script.fault = on("build", lambda name: fake_nvml.set(gpu, compute=[]))
+    assert go(spec(launcher={"isolation": "error"}))["b"].status == "ok"
+
+
+@pytest.mark.parametrize(("policy", "status"), [("warn", "ok"), ("error", "failed")])
+def test_a_blind_watch_never_claims_isolation(fake_nvml, go, monkeypatch, policy, status):
+    fake_nvml.add_gpu()
+    monkeypatch.setattr(gpus, "shares_host_pids", lambda: False)
+    report = go(spec(launcher={"isolation": policy}))["b"]
+    assert report.status == status
+    assert "--pid=host" in report.environment.isolation["blind"]
+    assert any("--pid=host" in notice.message + notice.remedy for notice in report.warnings)
+
+
+def test_two_runs_take_turns_on_a_gpu_though_each_has_a_cpu(fake_nvml, script, go, monkeypatch):
+    fake_nvml.add_gpu()
+    monkeypatch.setattr(claims, "_RETRY_S", 0.01)
+    first_is_timing, second_waits = threading.Event(), threading.Event()
+    progress = Progress()
+    progress.note = lambda message: "waiting" in message and second_waits.set()
+    script.fault = on("slice", lambda name: first_is_timing.set() or second_waits.wait(30))
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(go, spec("ab", launcher={"cpus": 1}))
+        assert first_is_timing.wait(30)
+        reports = go(spec("cd", launcher={"cpus": 1}), progress=progress) | first.result()
+    assert second_waits.is_set()
+    assert {report.status for report in reports.values()} == {"ok"}
+    is_second = [name in "cd" for name, _ in script.requests]
+    assert is_second == sorted(is_second)
+
+
+def test_comparisons_run_side_by_side_each_on_one_gpu(fake_nvml, script, go, stranger):
+    uuids = {fake_nvml.add_gpu(), fake_nvml.add_gpu(compute=[(stranger.pid, 1)])}
+    both_building = threading.Barrier(2, timeout=30)
+    script.fault = on("build", lambda name: name in "ac" and both_building.wait())
+    reports = go(spec("ab"), spec("cd"), spec("ef"))
+    places = {needs.label: (*needs.gpus, *needs.cpus) for needs in script.started}
+    assert [places[name] for name in "ace"] == [places[name] for name in "bdf"]
+    assert {places["a"][0], places["c"][0]} == uuids
+    assert {places["a"][1:], places["c"][1:]} == {(0,), (1,)}
+    assert {report.status for report in reports.values()} == {"ok"}
+    assert sorted("gpu_shared" in codes(reports[name]) for name in "bd") == [False, True]
+
+
+@pytest.mark.parametrize(("free_mb", "pairing"), [(20000, "interleaved"), (9000, "alternating")])
+def test_tracked_costs_reach_the_report_and_decide_what_fits(
+    fake_nvml, fake_clock, go, monkeypatch, tmp_path, free_mb, pairing
+):
+    """The real launch and trackers, around a model that holds 5,000 MB and takes 20 J for a call."""
+    gpu, spent = fake_nvml.add_gpu(millijoules=0, used_mb=24000 - free_mb), [0]
+
+    def work(milliseconds, joules, megabytes):
+        fake_clock.advance(milliseconds)
+        spent[0] += 1000 * joules
+        fake_nvml.set(gpu, millijoules=spent[0], compute=[(os.getpid(), megabytes)])
+
+    class Forward(Step):
+        work, batch_size = {"forward": (4, "samples/s")}, 4
+
+        def run(self):
+            fake_nvml.set(gpu, clock_events=pynvml.nvmlClocksEventReasonSwThermalSlowdown)
+            work(500, 20, 5000)
+
+    def load(context):
+        work(3000, 150, 4000)
+        runtime = Runtime(device="cuda", dtype="fp32", threads=context.threads)
+        return SimpleNamespace(
+            runtime=lambda: runtime, step=lambda case: Forward(), allocator_peaks=lambda: (3e9, 35e8)
+        )
+
+    def real_launch(worker, request, track=False):
+        worker.real = launch.Launch(Context(request.assignment, worker._emit))
+        return worker.real.load(track=track)
+
+    monkeypatch.setattr(energy, "POWERCAP", tmp_path)
+    monkeypatch.setattr(launch, "scenario_for", load)
+    monkeypatch.setattr("gc.freeze", lambda: None)
+    monkeypatch.setattr(_ScriptedWorker, "launch", real_launch)
+    monkeypatch.setattr(_ScriptedWorker, "probe", lambda worker, request, case: worker.real.probe(case))
+    report = go(spec())["b"]
+    cost = report.shapes[0].phases["forward"].cost
+    assert (report.load_s, report.load_cost.energy_j, report.load_cost.vram_used_mb) == (3, 150, 4000)
+    assert (cost.vram_allocated_mb, cost.vram_reserved_mb, cost.vram_used_mb, cost.energy_j) == (3000, 3500, 5000, 5)
+    assert (cost.throttled, "gpu_throttled" in codes(report)) == (["temperature"], True)
+    assert set(cost.methods) == set(cost.model_dump()) - {"methods"}
+    assert report.shapes[0].pairing == pairing
