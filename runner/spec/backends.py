@@ -1,4 +1,4 @@
-"""Finds the options of a backend by its name."""
+"""Finds the options of a backend by its name: among ours, else in the packages that are installed."""
 
 from collections.abc import Mapping
 from difflib import get_close_matches
@@ -9,23 +9,29 @@ from pydantic import BeforeValidator, SerializeAsAny, ValidationInfo
 from runner.spec.experiment import Experiment
 from runner.spec.fields import clean_keys
 from runner.spec.onnxruntime import OnnxRuntime
+from runner.spec.openvino import OpenVino
+from runner.spec.plugins import plugin_names, plugin_options
 from runner.spec.pytorch import PyTorch
 
-BACKENDS: dict[str, type[Experiment]] = {"pytorch": PyTorch, "onnxruntime": OnnxRuntime}
+BACKENDS: dict[str, type[Experiment]] = {"pytorch": PyTorch, "onnxruntime": OnnxRuntime, "openvino": OpenVino}
 
 
 def options_of(table: Mapping[str, Any]) -> type[Experiment]:
     """The class that validates an `[[experiment]]` table."""
     given = clean_keys(table)
+    name = str(given.get("backend", "")).strip().lower()
+    if name in BACKENDS:
+        return BACKENDS[name]
+    known = list(dict.fromkeys([*BACKENDS, *plugin_names()]))
     if "backend" not in given:
         misspelt = get_close_matches("backend", given, n=1)
         hint = f"unknown key `{misspelt[0]}`; did you mean `backend`? It is" if misspelt else "needs a `backend`,"
-        raise ValueError(f"{hint} one of: {', '.join(BACKENDS)}")
-    name = str(given["backend"]).strip().lower()
-    if name not in BACKENDS:
-        nearest = get_close_matches(name, BACKENDS, n=1, cutoff=0)[0]
-        raise ValueError(f"unknown backend `{name}`; did you mean `{nearest}`? There are: {', '.join(BACKENDS)}")
-    return BACKENDS[name]
+        raise ValueError(f"{hint} one of: {', '.join(known)}")
+    if name not in known:
+        nearest = get_close_matches(name, known, n=1)
+        hint = f"did you mean `{nearest[0]}`?" if nearest else "if a package provides it, install that."
+        raise ValueError(f"unknown backend `{name}`; {hint} There are: {', '.join(known)}")
+    return plugin_options(name)
 
 
 def _with_backend(value: Any, info: ValidationInfo) -> Any:

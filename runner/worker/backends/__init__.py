@@ -1,11 +1,31 @@
-"""Backends. Each is a module or package of its name that defines `BACKEND`."""
+"""Backends. Each of ours is a module or package of its name that defines `BACKEND`."""
 
 from importlib import import_module
+from pkgutil import resolve_name
 
+from runner.errors import UserError
+from runner.spec.plugins import Options
 from runner.worker.backends.base import Backend
 from runner.worker.context import Context
 
 
 def backend_for(context: Context) -> Backend:
-    backend: Backend = import_module(f"{__name__}.{context.job.experiment.backend}").BACKEND(context)
+    options = context.job.experiment
+    if isinstance(options, Options):
+        return _from_plugin(options)(context)
+    backend: Backend = import_module(f"{__name__}.{options.backend}").BACKEND(context)
     return backend
+
+
+def _from_plugin(options: Options) -> type[Backend]:
+    named = f"the backend `{options.backend}` ({options.implementation})"
+    try:
+        found = resolve_name(options.implementation)
+    except (Exception, SystemExit) as error:
+        raise UserError(
+            f"{named} cannot be imported where the worker runs ({type(error).__name__}: {error}); "
+            "install its package and what that needs, in its `image` if it has one"
+        ) from error
+    if not (isinstance(found, type) and issubclass(found, Backend)):
+        raise UserError(f"{named} is no subclass of runner.worker.plugin.Backend; repair or upgrade its package")
+    return found
