@@ -11,7 +11,7 @@ from typing import Literal
 
 from runner.errors import UserError
 from runner.worker.data.table import Reading, Row, Table, fold
-from runner.worker.data.text import MAX_LINE_CHARACTERS, TextFile
+from runner.worker.data.text import MAX_LINE_CHARACTERS, TextFile, is_fence
 
 _SEPARATORS = "\t;|,"  # Of two that fit, the earlier is less likely to be there by chance, as a decimal comma is.
 _SAMPLE_ROWS = 200
@@ -39,7 +39,7 @@ class _Dialect:
         line = 1
         try:
             for cells in reader:
-                if any(map(str.strip, cells)):
+                if any(map(str.strip, cells)) and not (len(cells) == 1 and is_fence(cells[0])):
                     yield line, cells
                 line = reader.line_num + 1
         except csv.Error as error:

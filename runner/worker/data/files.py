@@ -13,8 +13,8 @@ from runner.worker.data.table import Reading, Row, Table
 from runner.worker.data.text import text_file
 
 _JSON = (".json", ".jsonl", ".ndjson")
-_CONLL = (".conll", ".iob", ".bio")
-SUFFIXES = (".parquet", ".csv", ".tsv", ".tab", ".txt", *_JSON, *_CONLL)
+CONLL = (".conll", ".iob", ".bio")
+SUFFIXES = (".parquet", ".csv", ".tsv", ".tab", ".txt", *_JSON, *CONLL)
 
 
 def suffix_of(path: Path) -> str:
@@ -28,7 +28,7 @@ def read_file(path: Path, reading: Reading) -> Table:
     file = text_file(path, reading)
     if suffix in _JSON:
         return read_json(file, reading)
-    if suffix in _CONLL or (reading.task == "token-classification" and is_conll(file)):
+    if suffix in CONLL or (reading.task == "token-classification" and is_conll(file)):
         return read_conll(file, reading)
     if suffix in (".csv", ".tsv", ".tab"):
         return read_delimited(file, reading)

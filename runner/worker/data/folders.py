@@ -1,5 +1,7 @@
 """Reads a folder. `datasets` says which files make up a split; our readers, which forgive more, read them."""
 
+import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,17 +10,23 @@ from typing import Any
 
 from runner.errors import UserError
 from runner.spec.dataset import Dataset
-from runner.worker.data.files import SUFFIXES, class_names, read_file, suffix_of
+from runner.worker.data.files import CONLL, SUFFIXES, class_names, read_file, suffix_of
 from runner.worker.data.table import Reading, Row, Table, choose_split, fold, listing
 
 
 def read_folder(folder: Path, reading: Reading) -> Table:
     if (folder / "dataset_dict.json").is_file() or (folder / "state.json").is_file():
         return _read_saved(folder, reading.dataset)
+    if conll := {file.name.split(".")[0]: file for file in sorted(folder.iterdir()) if suffix_of(file) in CONLL}:
+        split = choose_split(reading.dataset, conll)  # `datasets` does not know all these suffixes.
+        return replace(read_file(conll[split], reading), facts={"split": split})
     with tempfile.TemporaryDirectory() as cache:
-        builder = open_builder(reading.dataset, cache)
+        seen = folder.resolve()
+        if set(str(seen)) & set("[]*?"):  # `datasets` would read the path as a pattern, so it is shown links instead.
+            seen = shutil.copytree(seen, Path(cache).resolve() / "links", copy_function=os.symlink)
+        builder = open_builder(reading.dataset, str(seen), cache)
     split = choose_split(reading.dataset, list(map(str, builder.config.data_files)))
-    files = [Path(file) for file in builder.config.data_files[split]]
+    files = [folder / os.path.relpath(file, seen) for file in builder.config.data_files[split]]
     if strange := [file.name for file in files if suffix_of(file) not in SUFFIXES]:
         raise UserError(f"{folder} holds {listing(strange, 3)}; the formats that can be read are {listing(SUFFIXES)}")
     table = _joined([read_file(file, reading) for file in files])
@@ -32,14 +40,14 @@ def read_folder(folder: Path, reading: Reading) -> Table:
     )
 
 
-def open_builder(dataset: Dataset, cache: str) -> Any:
+def open_builder(dataset: Dataset, location: str, cache: str) -> Any:
     """What `datasets` makes of a folder or a Hub repository, before it reads any rows."""
     import datasets
 
     datasets.disable_progress_bars()
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
     try:
-        return datasets.load_dataset_builder(dataset.path, dataset.config, revision=dataset.revision, cache_dir=cache)
+        return datasets.load_dataset_builder(location, dataset.config, revision=dataset.revision, cache_dir=cache)
     except (datasets.exceptions.DataFilesNotFoundError, datasets.data_files.EmptyDatasetError) as error:
         raise UserError(
             f"{dataset.path} holds no data files; name a file, or a folder with {listing(SUFFIXES)}"
@@ -60,7 +68,7 @@ def open_builder(dataset: Dataset, cache: str) -> Any:
 
 def evaluation_index(readme: Path, config: str) -> list[Any]:
     """The entries of the card's `train-eval-index` for this configuration."""
-    import yaml
+    import yaml  # type: ignore[import-untyped]
     from huggingface_hub import metadata_load
 
     try:

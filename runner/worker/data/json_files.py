@@ -20,6 +20,8 @@ def read_json(file: TextFile, reading: Reading) -> Table:
         return _table(file, lambda: _lines(file))
     with file.open() as opened:
         text = opened.read(MAX_DOCUMENT_CHARACTERS)
+    if not text.strip("\ufeff \n"):
+        raise UserError(f"{file.path} is empty; give a file with rows")
     if len(text) == MAX_DOCUMENT_CHARACTERS:
         raise UserError(f"{file.path} has over {MAX_DOCUMENT_CHARACTERS:,} characters; save it as JSON Lines")
     records = _records(_parse(text.lstrip("\ufeff").rstrip("\x1a"), file, 1), file, reading)

@@ -55,7 +55,7 @@ def _download(dataset: Dataset, folder: Path) -> dict[str, Any]:
 
     info = HfApi().dataset_info(dataset.path, revision=dataset.revision, timeout=30)
     with tempfile.TemporaryDirectory(dir=folder) as cache:
-        builder = open_builder(dataset.model_copy(update={"revision": info.sha}), cache)
+        builder = open_builder(dataset.model_copy(update={"revision": info.sha}), dataset.path, cache)
         split = choose_split(dataset, list(map(str, builder.config.data_files)))
         for other in [name for name in builder.config.data_files if name != split]:
             del builder.config.data_files[other]  # Or every split would be downloaded.

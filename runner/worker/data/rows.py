@@ -1,7 +1,7 @@
 """The rows that a task works on: chosen by the spec's limit, with cells under the names of their roles."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from runner.worker.data.columns import Role, choose_columns, expected_names, fin
 from runner.worker.data.files import read_file
 from runner.worker.data.folders import read_folder
 from runner.worker.data.remote import read_remote
-from runner.worker.data.table import Reading, Row, Table, listing
+from runner.worker.data.table import Reading, Row, Table, choose_split, fold, listing
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,25 @@ def _read(context: Context, reading: Reading) -> Table:
     if not is_local(reading.dataset.path):
         return read_remote(context, reading.dataset)
     path = Path(reading.dataset.path)
-    return read_folder(path, reading) if path.is_dir() else read_file(path, reading)
+    return read_folder(path, reading) if path.is_dir() else _of_split(read_file(path, reading), reading.dataset)
+
+
+def _of_split(table: Table, dataset: Dataset) -> Table:
+    """One file can hold several splits, told apart by a column."""
+    if not (column := find_column(table, "split")):
+        return table
+
+    def split_of(row: Row) -> str:
+        return fold(row.get(column))
+
+    splits = sorted(set(map(split_of, table.rows())))
+    split = choose_split(dataset, splits) if splits else ""
+    return replace(
+        table,
+        columns=[name for name in table.columns if name != column],
+        rows=lambda: (row for row in table.rows() if split_of(row) == split),
+        facts=table.facts | {"split": split},
+    )
 
 
 def _sample(table: Table, dataset: Dataset, seed: int) -> frozenset[int] | None:

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -39,6 +40,11 @@ class TextFile:
                 if len(line) == MAX_LINE_CHARACTERS:
                     raise UserError(f"{self.path} has a line of over {MAX_LINE_CHARACTERS:,} characters; split it")
                 yield line.lstrip("\ufeff").replace("\x1a", "")
+
+
+def is_fence(line: str) -> bool:
+    """Data that was pasted from a chat or a README comes between such lines."""
+    return bool(re.fullmatch(r"```\w*", line.strip()))
 
 
 def text_file(path: Path, reading: Reading) -> TextFile:

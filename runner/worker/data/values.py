@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import re
+import unicodedata
 from typing import Any
 
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
@@ -26,10 +27,11 @@ def as_text(cell: Any) -> str:
     return text.strip().encode(errors="replace").decode()  # JSON can hold half of a surrogate pair.
 
 
-def as_number(cell: Any) -> float | None:
-    """None for what is not a finite number. `1,234` is not one, as it could be either of two."""
-    text = str(int(cell) if isinstance(cell, bool) else cell).strip().replace("\u2212", "-")
-    if _DECIMAL_COMMA.fullmatch(text) and not _THOUSANDS.fullmatch(text):
+def as_number(cell: Any, *, decimal_comma: bool = False) -> float | None:
+    """None for what is not a finite number. `1,234` could be either of two, so it is one only with `decimal_comma`."""
+    text = unicodedata.normalize("NFKC", str(int(cell) if isinstance(cell, bool) else cell))
+    text = text.strip().replace("\u2212", "-")
+    if _DECIMAL_COMMA.fullmatch(text) and (decimal_comma or not _THOUSANDS.fullmatch(text)):
         text = text.replace(",", ".")
     return float(text) if _NUMBER.fullmatch(text) and math.isfinite(float(text)) else None
 

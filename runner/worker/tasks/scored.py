@@ -36,7 +36,7 @@ _COUNTED = {
         "have no label, or -1, and were left out",
         "If -1 is a class, give it to one of the model's labels in dataset.label_map.",
     ),
-    "empty": ("have no text, and were left out", "Check dataset.columns, or remove those rows."),
+    "empty": ("lack a text, and were left out", "Check dataset.columns, or remove those rows."),
 }
 
 

@@ -29,8 +29,11 @@ def single_labels(rows: Rows, labels: Labels) -> Reader | None:
 
 
 def numbers(rows: Rows) -> Reader | None:
+    # One `2,5` in the column shows how `1,234` is meant.
+    comma = any(survey(rows, "label", lambda cell: "," in str(cell) and as_number(cell) is not None))
+
     def read(cell: Any) -> float | None:
-        if (number := as_number(cell)) is None and not is_missing(cell):
+        if (number := as_number(cell, decimal_comma=comma)) is None and not is_missing(cell):
             raise ValueError(
                 f"the model gives a number, but the label is `{as_text(cell)[:60]}`; write it as in 1234.5"
             )

@@ -142,7 +142,7 @@ def _examples(rows: Rows, read: targets.Reader | None, tokenizer: Any, length: i
     for number, row in rows:
         with at_row(rows, number):
             texts = [as_text(row[role]) for role in ("text", "text_pair") if role in row]
-        if not any(texts):
+        if not all(texts):
             yield None
             continue
         encoding = tokenizer.encode(*texts)

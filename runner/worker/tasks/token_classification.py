@@ -68,7 +68,7 @@ class TokenClassification(ScoredTask):
         tags, margins = ["O"] * count, [-1] * count  # A word of which the tokenizer keeps nothing stays `O`.
         for feature, output in windows:
             best, length = output["logits"].argmax(axis=-1), len(feature["word"])
-            for place in np.flatnonzero(feature["word"] >= 0):
+            for place in np.flatnonzero(feature["word"] >= 0).tolist():
                 # Of the windows that hold a word, the one that shows most on both sides of it decides.
                 word, margin = feature["word"][place], min(place, length - 1 - place)
                 if margin > margins[word]:

@@ -68,6 +68,7 @@ FORMS = {
     "index.csv": written([("", "text", "label"), *((number, *row) for number, row in enumerate(ROWS))]),
     "trailing.csv": written([(*row, "") for row in FULL]),
     "joined.csv": written([*FULL[:3], FULL[0], *FULL[3:]]),
+    "pasted.csv": f"```csv\n{CLEAN}```\n",
     "no-header.csv": written(ROWS),
     "other-names.csv": written([("Kommentar", "Urteil"), *ROWS], delimiter=";"),
     "zipped.csv.gz": gzip.compress(CLEAN.encode(), mtime=0),

@@ -68,6 +68,21 @@ def test_a_saved_dataset(tmp_path, tiny_bert):
     assert rows_of(encoded(tmp_path, tiny_bert, tmp_path / "data")) == WANTED
 
 
+def test_a_column_can_hold_the_split(tmp_path, tiny_bert):
+    (tmp_path / "a.csv").write_text("text,label,Split\nx,0,train\nNA,positive,Test\nso bad,negative,test\n")
+    assert rows_of(encoded(tmp_path, tiny_bert, tmp_path / "a.csv")) == WANTED
+    assert rows_of(encoded(tmp_path, tiny_bert, tmp_path / "a.csv", split="train")) == [(["x"], "negative")]
+
+
+@pytest.mark.parametrize("suffix", ["iob", "txt"])
+def test_a_folder_of_conll_files(tmp_path, suffix):
+    model = save_tiny_bert(tmp_path / "model", "BertForTokenClassification", ["O", "B-LOC"])
+    (folder := tmp_path / "my data [2] é").mkdir()
+    (folder / f"train.{suffix}").write_text("Rome B-LOC\n")
+    (folder / f"dev.{suffix}").write_text("in O\nOslo B-LOC\n")
+    assert rows_of(encoded(tmp_path, model, folder)) == [([["in", "Oslo"]], ["O", "B-LOC"])]
+
+
 def test_an_empty_folder(tmp_path, tiny_bert):
     (tmp_path / "data").mkdir()
     with pytest.raises(UserError, match="holds no data files"):

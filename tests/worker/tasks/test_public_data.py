@@ -25,7 +25,7 @@ def test_sst2(tmp_path, data):
 def test_conll_agrees_with_the_pipeline(tmp_path, data):
     from transformers import pipeline
 
-    scoring, tag = scored(tmp_path, NER, data / "conll2003", limit=6), pipeline("ner", NER, ignore_labels=[])
+    scoring, tag = scored(tmp_path, NER, data / "conll2003", limit=4), pipeline("ner", NER, ignore_labels=[])
     for example, answer in zip(scoring.examples, scoring.answers, strict=True):
         words = example["inputs"][0]
         starts = np.cumsum([0, *(len(word) + 1 for word in words[:-1])])

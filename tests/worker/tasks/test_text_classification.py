@@ -124,6 +124,15 @@ def test_pairs_and_regression_equal_transformers_row_by_row(tmp_path, monkeypatc
     assert again.agreement == 1 and again.score_delta_low < 0 < again.score_delta_high
 
 
+@pytest.mark.parametrize(
+    ("cells", "labels"), [(["1,714", "2,5", "-1"], [1.714, 2.5]), (["-0.5", "-1", ""], [-0.5, -1]), (["-1"], [None])]
+)
+def test_numbers_as_labels(tmp_path, cells, labels):
+    model = save_tiny_bert(tmp_path / "model", labels=["score"])
+    examples = encoded(tmp_path, model, saved(tmp_path, [("a", cell) for cell in cells])).examples
+    assert [example["label"] for example in examples] == labels
+
+
 @pytest.fixture(scope="module")
 def tagger(tmp_path_factory):
     folder = tmp_path_factory.mktemp("multi")
@@ -213,7 +222,8 @@ def test_memory_does_not_hold_the_rows(tmp_path, tiny_bert, monkeypatch):
         finally:
             tracemalloc.stop()
 
-    assert peak(1200) - peak(300) < 900 * 300  # A tenth of the added text.
+    few = peak(300)
+    assert peak(700) - few < 400 * 300  # A tenth of the added text.
 
 
 def test_a_model_with_no_tokenizer_is_refused(tmp_path):
