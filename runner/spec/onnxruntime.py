@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from runner.spec.experiment import CalibrationRows, Experiment
-from runner.spec.fields import Amount, Count, Lower, Several, Table, Text, is_local
+from runner.spec.fields import Amount, Integer, Lower, Several, Table, Text, is_local
 
 # What `exclude` takes besides patterns.
 KINDS = ("layer_norm", "gelu", "softmax", "residual", "embeddings")
@@ -123,7 +123,7 @@ class OnnxRuntime(Experiment):
     """Exports the model to ONNX, and runs that file in ONNX Runtime."""
 
     backend: Annotated[Literal["onnxruntime"], Lower] = Field("onnxruntime", description="Selects this backend.")
-    opset: Count = Field(_DEFAULT_OPSET, ge=14, le=20, description="The ONNX operator set of the export.")
+    opset: Integer = Field(_DEFAULT_OPSET, ge=14, le=20, description="The ONNX operator set of the export.")
     prune: bool = Field(True, description="Drop the exported graph's work on tokens that no output depends on.")
     optimization: Annotated[Literal["none", "basic", "extended", "all"], Lower] = Field(
         "all", description="How far ONNX Runtime optimizes the graph as it loads it."
