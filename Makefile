@@ -22,7 +22,7 @@ setup: $(READY) ## Install the tested versions into .venv
 $(READY): pyproject.toml requirements/constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed; name one with PYTHON=")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint requirements/constraints.txt --editable '.[$(ORT),evaluate,dev]' >&2
+	$(BIN)/pip install --quiet --constraint requirements/constraints.txt --editable '.[$(ORT),openvino,evaluate,dev]' >&2
 	@touch $@
 
 bench: $(READY) ## Run specs/SPEC.toml and update the leaderboard: SPEC=bert-ort ARGS=...

@@ -1,3 +1,47 @@
-"""evenbench: which way of running a model to ship, what it gains, what it costs, and how sure that is."""
+"""evenbench: which way of running a model to ship, what it gains, what it costs, and how sure that is.
+
+The names in `__all__` are the public API. Each is imported on first use, so that `import runner` is quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from runner.api import Comparison, Config, ExperimentError, Inference, Training, launch, run
+    from runner.errors import UserError
+    from runner.results.report import Report
+    from runner.spec.dataset import Dataset
+    from runner.spec.gate import Gate
+    from runner.spec.launcher import Launcher
+    from runner.spec.model import Spec
+    from runner.spec.onnxruntime import OnnxRuntime
+    from runner.spec.openvino import OpenVino
+    from runner.spec.operators import Operators
+    from runner.spec.pytorch import PyTorch
+    from runner.spec.timing import Timing
 
 __version__ = "0.1.0"
+__all__ = [
+    "Comparison", "Config", "Dataset", "ExperimentError", "Gate", "Inference", "Launcher", "OnnxRuntime", "OpenVino",
+    "Operators", "PyTorch", "Report", "Spec", "Timing", "Training", "UserError", "launch", "run",
+]  # fmt: skip
+
+_OUTSIDE_THE_API_MODULE = {
+    "UserError": "errors",
+    "Report": "results.report",
+    "Spec": "spec.model",
+    **{
+        name: f"spec.{name.lower()}"
+        for name in ("Dataset", "Gate", "Launcher", "OnnxRuntime", "OpenVino", "Operators", "PyTorch", "Timing")
+    },
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'runner' has no attribute {name!r}")
+    return getattr(import_module(f"runner.{_OUTSIDE_THE_API_MODULE.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

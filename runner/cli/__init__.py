@@ -15,6 +15,8 @@ COMMANDS = {
     "run": "Run specs, and compare their experiments.",
     "check": "Validate specs, and list their experiments.",
     "leaderboard": "Merge reports into a leaderboard.",
+    "tune": "Find the fastest way to run a model within a quality budget.",
+    "submit": "Run specs on a Slurm cluster.",
     "compare": "Check a run for regressions against an earlier one.",
     "init": "Write a starter spec for a model.",
     "schema": "Print the JSON Schema of specs, for editors.",

@@ -15,6 +15,7 @@ from runner.engine.timing import GroupTiming
 from runner.engine.trial import Trial, blank_report
 from runner.engine.worker import StageError
 from runner.results import cautions
+from runner.results.report import Report
 from runner.results.store import report_path, save_report
 
 # Each has an idle worker that holds its libraries, and a round must stay short for its slices to count as paired.
@@ -73,12 +74,17 @@ class Comparison:
                 resume.set_aside(trial.path)
             trial.fail(error.status, str(error))
             return trial
-        if earlier:
-            paired = not baseline or baseline.failed or earlier.baseline_fingerprint == baseline.report.fingerprint
-            trial.kept = paired and earlier.fingerprint == trial.report.fingerprint
-            self._site.progress.note(f"{trial.name}: {'kept' if trial.kept else 'its inputs or its baseline changed'}")
-            if not trial.kept:
-                resume.set_aside(trial.path)
+
+        def fits(report: Report) -> bool:
+            paired = not baseline or baseline.failed or report.baseline_fingerprint == baseline.report.fingerprint
+            return paired and report.fingerprint == trial.report.fingerprint
+
+        if earlier and not fits(earlier):
+            trial.site.progress.note(f"{trial.name}: its inputs or its baseline changed")
+            resume.set_aside(trial.path)
+        trial.kept = bool(earlier and fits(earlier)) or resume.restore(trial.path, fits)
+        if trial.kept:
+            trial.site.progress.note(f"{trial.name}: kept")
         trial.save()
         if not trial.kept:
             self._preload(trial)

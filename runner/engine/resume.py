@@ -1,6 +1,8 @@
 """Decides which results of an earlier attempt still stand."""
 
 import re
+import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -38,6 +40,14 @@ def finished_report(path: Path) -> Report | None:
 
 
 def set_aside(path: Path) -> None:
-    """A finished report that no longer fits the spec leaves the leaderboard, but is not destroyed."""
-    number = len(list(path.parent.glob(f"{path.name}.replaced-*"))) + 1
-    path.rename(path.with_name(f"{path.name}.replaced-{number}"))
+    """A finished report that is not known to fit the spec leaves the leaderboard, but is not destroyed."""
+    path.rename(path.with_name(f"{path.name}.replaced-{secrets.token_hex(3)}"))
+
+
+def restore(path: Path, fits: Callable[[Report], bool]) -> bool:
+    """Bring back a report that was set aside and fits again, as after a resume that could not even start."""
+    for aside in path.parent.glob(f"{path.name}.replaced-*"):
+        if (report := finished_report(aside)) and fits(report):
+            aside.replace(path)
+            return True
+    return False

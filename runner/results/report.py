@@ -1,6 +1,7 @@
 """The report: all that is known of one experiment in one run."""
 
 from datetime import datetime
+from pathlib import Path
 from typing import Any, Literal
 
 from runner.records import Artifact, Cost, Notice, Quality, Record, Runtime
@@ -112,3 +113,32 @@ class Report(Record):
     shapes: list[ShapeResult] = []
     operators: OperatorResults | None = None
     warnings: list[Notice] = []
+
+    def flat(self) -> dict[str, float | str | None]:
+        """Every figure, under keys such as `decode.throughput(tokens/s)`. What was not measured is None.
+
+        With several shapes, each shape's keys start with it: `8x128.forward.latency_p50(ms)`.
+        """
+        from runner.results.flat import flatten
+
+        return flatten(self)
+
+    def save(self, path: str | Path) -> None:
+        """Write it as JSON, in one step."""
+        from runner.results.store import save_report
+
+        save_report(self, Path(path))
+
+    @staticmethod
+    def load(path: str | Path) -> "Report":
+        """Open a report of this or any earlier release. A damaged or newer one raises UserError."""
+        from runner.results.store import load_report
+
+        return load_report(Path(path))
+
+    def __str__(self) -> str:
+        from runner.results.flat import describe
+
+        return describe(self)
+
+    __repr__ = __str__  # A notebook shows this, and the raw samples would fill it.

@@ -1,11 +1,13 @@
 """From a spec's name or path to its validated comparisons."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from itertools import islice
 from os.path import isfile
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -23,14 +25,21 @@ def load_specs(name_or_path: str | Path, sets: Sequence[str] = ()) -> list[Spec]
     """The comparisons of one spec file: one, or one for each combination of its top-level `sweep`."""
     path = find_spec(str(name_or_path))
     tables, text = read_toml(path)
+    return specs_from_tables(tables, path.stem, sets, path, text)
+
+
+def specs_from_tables(
+    tables: dict[str, Any], name: str, sets: Sequence[str] = (), path: Path | None = None, text: str = ""
+) -> list[Spec]:
+    """`path` and `text` are of the file that the tables came from, if they did."""
     typed = frozenset(setting.partition("=")[2].strip().strip("\"'") for setting in sets)
-    origin = Origin(path.absolute().parent, typed)
-    source = f"{path} (with --set)" if sets else str(path)
+    origin = Origin(path.absolute().parent if path else Path.cwd(), typed)
+    source = f"{path or name}{' (with --set)' * bool(sets)}"
     if misspelt := "experiment" not in map(clean_key, tables) and get_close_matches("experiment", tables, n=1):
         raise UserError(f"{source}: unknown key `{misspelt[0]}`; did you mean `experiment`?")
     specs = []
     try:
-        for comparison, origins in expand(tables, path.stem, sets):
+        for comparison, origins in expand(deepcopy(tables), name, sets):
             try:
                 specs.append(Spec.model_validate(comparison, context=origin))
             except ValidationError as error:

@@ -52,7 +52,7 @@ def _describe(finding: ErrorDetails, keys: list[str], experiment: dict[str, Any]
 def _suggest(keys: list[str], experiment: dict[str, Any] | None) -> str:
     table: type[Table] = Spec if experiment is None else options_of(experiment)
     for key in keys[:-1]:
-        table = next(_tables_in(table.model_fields[key].annotation), table)
+        table = next(tables_in(table.model_fields[key].annotation), table)
     valid = [*table.model_fields, *(["sweep"] if len(keys) == 1 else [])]
     if close := get_close_matches(keys[-1], valid, n=1, cutoff=0.75):
         return f"did you mean `{close[0]}`?"
@@ -66,18 +66,18 @@ def _homes(key: str) -> Iterator[str]:
     if key in Spec.model_fields:
         yield "at the top of the file, above the first [table]"
     for name, field in Spec.model_fields.items():
-        if any(key in table.model_fields for table in _tables_in(field.annotation)):
+        if any(key in table.model_fields for table in tables_in(field.annotation)):
             yield "in an [[experiment]]" if name == "experiment" else f"in [{name}]"
     for name, backend in BACKENDS.items():
         if key in backend.model_fields:
             yield f'in an [[experiment]] with backend = "{name}"'
 
 
-def _tables_in(annotation: Any) -> Iterator[type[Table]]:
+def tables_in(annotation: Any) -> Iterator[type[Table]]:
     if isinstance(annotation, type) and issubclass(annotation, Table):
         yield annotation
     for argument in get_args(annotation):
-        yield from _tables_in(argument)
+        yield from tables_in(argument)
 
 
 def _line_of(text: str, keys: list[str], experiment: int | None) -> int | None:

@@ -17,23 +17,28 @@ from runner.spec.timing import Timing
 TaskName = Literal["text-classification", "token-classification", "question-answering", "text-generation"]
 
 
-class Common(Table):
-    """The keys that all experiments of a spec share."""
+class Subject(Table):
+    """What is measured, and where."""
 
     model: Location | None = Field(None, description="A Hub id or a folder. Required, except for operators.")
     revision: Text | None = Field(None, description="A branch, tag or commit of a Hub model.")
     task: Annotated[TaskName, Lower] | None = Field(None, description="Inferred from the model if left out.")
     device: Device = Field("auto", description="`auto`, `cpu`, `cuda` or `cuda:N`.")
-    scenario: Annotated[Literal["inference", "training", "operators"], Lower] = Field(
-        "inference", description="What one timed step is."
-    )
     no_weights: bool = Field(False, description="Use random weights, and download only the model's config.")
     trust_remote_code: bool = Field(False, description="Allow the model's own Python code to run.")
     seed: Whole = Field(0, description="Seeds inputs, samples, random weights and the order of turns.")
     dataset: Dataset | None = Field(None, description="The data to score on.")
+    launcher: Launcher = Field(default_factory=Launcher, description="Where workers run.")
+
+
+class Common(Subject):
+    """The keys that all experiments of a spec share."""
+
+    scenario: Annotated[Literal["inference", "training", "operators"], Lower] = Field(
+        "inference", description="What one timed step is."
+    )
     timing: Timing = Field(default_factory=Timing, description="The shapes to time.")
     operators: Operators | None = Field(None, description="The operator calls to benchmark.")
-    launcher: Launcher = Field(default_factory=Launcher, description="Where workers run.")
     gate: Gate | None = Field(None, description="What candidates must meet.")
 
 

@@ -28,6 +28,10 @@ def fetch_model(context: Context, name: str, *, online: bool) -> Path:
     receipt = context.cache.root / "fetched" / f"{key[:20]}.json"
     if not online:
         return _received(receipt, name)
+    for file, size in _sizes(receipt).items():
+        if file.exists() and file.stat().st_size != size:  # The Hub's client would trust it.
+            file.resolve().unlink()
+            file.unlink(missing_ok=True)
     context.progress(f"fetching {name}")
     try:
         folder, files = with_retries(lambda: _download(name, job.revision, weights))
@@ -78,13 +82,17 @@ def explain_hub_error(error: Exception, kind: str, name: str) -> Exception:
 
 
 def _received(receipt: Path, name: str) -> Path:
+    sizes = _sizes(receipt)
+    if not (sizes and all(file.exists() and file.stat().st_size == size for file, size in sizes.items())):
+        raise NeedsNetworkError(f"the model {name} is not cached")
+    return min(sizes, key=lambda file: len(file.parts)).parent
+
+
+def _sizes(receipt: Path) -> dict[Path, int]:
     try:
-        sizes = json.loads(receipt.read_bytes())
-        if all(Path(file).stat().st_size == size for file, size in sizes.items()):
-            return Path(next(iter(sizes))).parent
-    except (OSError, ValueError, StopIteration):
-        pass
-    raise NeedsNetworkError(f"the model {name} is not cached")
+        return {Path(file): size for file, size in json.loads(receipt.read_bytes()).items()}
+    except (OSError, ValueError):
+        return {}
 
 
 def _download(name: str, revision: str | None, weights: bool) -> tuple[Path, list[str]]:

@@ -1,0 +1,228 @@
+"""The engine's order and arithmetic, with scripted workers."""
+
+import math
+from itertools import groupby
+
+import pytest
+
+import runner
+from runner.engine import machine
+from runner.engine.comparison import CANDIDATES_AT_ONCE
+from runner.results.store import find_reports, load_report
+from tests.support.scripted import Script, error, killed, use_script
+
+
+@pytest.fixture
+def script(monkeypatch):
+    return use_script(monkeypatch, Script())
+
+
+@pytest.fixture
+def go(script, tmp_path):
+    def go(names="ab", resume=False, each=None, **timing):
+        experiments = [{"name": name, "backend": "pytorch", **(each or {}).get(name, {})} for name in names]
+        spec = {"model": "some/model", "device": "cpu", "timing": {"seconds": 1} | timing, "experiment": experiments}
+        script.requests.clear()
+        comparison = runner.run(spec, results=tmp_path, resume=resume, check=False)
+        assert not script.running
+        return comparison
+
+    return go
+
+
+def forward(report, shape=0):
+    return report.shapes[shape].phases["forward"]
+
+
+def codes(report):
+    return {notice.code for notice in report.warnings}
+
+
+def fail_once(name, op, event, when=lambda request: True):
+    left = [event]
+    return lambda who, request: left.pop() if left and (who, request.op) == (name, op) and when(request) else None
+
+
+def test_figures_follow_from_the_clock(script, go):
+    ratios = [4.0, 4.2, 3.8, 4.1, 3.9]
+    script.latency = lambda name, case, launch: 20.0 if name == "a" else 20 / ratios[launch]
+    a, b = go(batch_size=8)
+    assert (forward(a).latency.p50_ms, forward(a).throughput, forward(a).speedup) == (20, 400, None)
+    logs = [math.log(ratio) for ratio in ratios]
+    mean = sum(logs) / 5
+    half = 2.776445 * math.sqrt(sum((x - mean) ** 2 for x in logs) / 4 / 5)
+    speedup = forward(b).speedup
+    assert (speedup.value, speedup.low, speedup.high) == pytest.approx([math.exp(mean + d) for d in (0, -half, half)])
+    assert (speedup.verdict, b.shapes[0].pairing) == ("faster", "interleaved")
+    assert forward(b).baseline_samples == forward(a).samples
+    assert (b.load_s, b.shapes[0].first_call_ms, b.environment.model_revision) == (1.5, 99, "c0ffee")
+
+
+def test_each_gets_its_budget_in_short_seeded_turns(script, go):
+    script.latency = lambda name, case, launch: {"a": 60.0, "b": 10.0, "c": 1.0}[name]
+    reports = go("abc")
+    order = script.names("slice")
+    rounds = [tuple(order[start : start + 3]) for start in range(0, len(order), 3)]
+    assert all(sorted(turns) == ["a", "b", "c"] for turns in rounds)
+    assert len(set(rounds)) == 6
+    slices = {name: (r.arguments["calls"], r.arguments["rewarm"]) for name, r in script.requests if r.op == "slice"}
+    assert slices == {"a": (1, False), "b": (4, True), "c": (40, True)}
+    assert all(forward(report).latency.count * forward(report).latency.mean_ms >= 1000 for report in reports)
+    go("abc")
+    assert script.names("slice") == order
+
+
+def test_slow_calls_still_get_three_rounds_and_no_percentiles(script, go):
+    script.latency = lambda *_: 5000.0
+    a, _ = go()
+    assert [len(launch) for launch in forward(a).samples] == [3] * 5
+    assert (forward(a).latency.p90_ms, codes(a)) == (None, {"few_samples"})
+
+
+def test_the_cold_launch_is_alone_and_not_forked(script, go):
+    company = []
+    script.fault = lambda name, request: company.append(len(script.loaded)) if request.fresh else None
+    go("abc")
+    assert company == [0, 0, 0]
+    assert script.most_loaded == 3
+
+
+def test_only_a_fetch_that_needs_it_gets_a_network(script, go):
+    script.fault = fail_once("a", "fetch", error("needs_network", "not cached"))
+    assert [report.status for report in go()] == ["ok", "ok"]
+    assert [(needs.label, needs.online) for needs in script.started] == [("a", False), ("a", True), ("b", False)]
+
+
+def test_a_wide_sweep_meets_the_baseline_in_groups(script, go):
+    reports = go("abcdefghijklm", seconds=0.1)
+    assert script.most_running == CANDIDATES_AT_ONCE + 1
+    assert [forward(report).speedup.verdict for report in reports.reports[1:]] == ["same"] * 12
+    assert len(forward(reports["a"]).samples) == 5
+
+
+@pytest.mark.parametrize(("free", "loaded", "pairing"), [(400, 3, "interleaved"), (200, 1, "alternating")])
+def test_memory_bounds_what_is_loaded(script, go, monkeypatch, free, loaded, pairing):
+    monkeypatch.setattr(machine, "free_ram_mb", lambda: free)
+    script.latency = lambda name, *_: 10.0 if name == "a" else 5.0
+    _, *candidates = go("abcd", seconds=0.1)
+    assert script.most_loaded == loaded
+    for report in candidates:
+        assert (report.shapes[0].pairing, forward(report).speedup.value) == (pairing, pytest.approx(2))
+        assert ("alternating" in codes(report)) == (pairing == "alternating")
+
+
+@pytest.mark.parametrize("op", ["versions", "fetch", "preload", "build", "launch", "probe", "warm", "slice"])
+@pytest.mark.parametrize("victim", "ab")
+def test_a_crash_fails_one_experiment(script, go, op, victim):
+    script.fault = fail_once(victim, op, killed())
+    reports = go("abc", seconds=0.1)
+    assert {report.experiment for report in reports if report.status != "ok"} == {victim}
+    assert reports[victim].status == "failed"
+    assert "was killed by SIGKILL while" in reports[victim].reason
+    assert forward(reports["c"]).latency.p50_ms == 10
+    assert (forward(reports["c"]).speedup is None) == ("unpaired" in codes(reports["c"])) == (victim == "a")
+
+
+def test_a_baseline_lost_in_the_last_launch_gives_no_speedup(script, go):
+    script.fault = fail_once("a", "slice", killed(), lambda _: script.names("warm").count("a") == 5)
+    a, b = go()
+    assert (a.status, b.status, forward(b).speedup, forward(a).latency) == ("failed", "ok", None, None)
+    assert len(forward(a).samples) == 4
+
+
+@pytest.mark.parametrize("op", ["probe", "warm"])
+def test_one_shape_out_of_memory_leaves_the_others(script, go, op):
+    script.fault = fail_once(
+        "b", op, error("out_of_memory", "no room"), lambda r: r.arguments["case"]["batch_size"] == 8
+    )
+    a, b = go(batch_size=[16, 1, 8])
+    assert [(shape.batch_size, shape.status) for shape in b.shapes] == [(1, "ok"), (8, "out_of_memory"), (16, "ok")]
+    assert (a.status, b.status, forward(b, 2).speedup.verdict) == ("ok", "out_of_memory", "same")
+
+
+def test_a_hang_meets_its_deadline(script, go):
+    script.fault = fail_once("b", "slice", "hang")
+    a, b = go(each={"b": {"timeout": 0.2}}, batch_size=[1, 2])
+    assert (a.status, b.status, {shape.status for shape in b.shapes}) == ("ok", "timeout", {"timeout"})
+    assert "still timing after 0.2 s" in b.reason
+
+
+def test_reports_are_saved_after_every_launch(script, go, tmp_path):
+    seen = []
+
+    def look(name, request):
+        if (name, request.op) == ("b", "warm"):
+            report = load_report(next(path for path in find_reports(tmp_path) if path.stem == "b"))
+            seen.append((report.status, len(forward(report).samples)))
+
+    script.fault = look
+    go()
+    assert seen == [("interrupted", launches) for launches in range(5)]
+
+
+def test_resume_keeps_what_stands_and_pairs_the_rest(script, go):
+    script.fault = fail_once("c", "build", killed())
+    before = go("abc")
+    script.latency = lambda name, *_: 30.0 if name == "a" else 10.0
+    after = go("abc", resume=True)
+    assert after.reports[:2] == before.reports[:2]
+    assert set(script.names("slice")) == {"a", "c"}
+    assert (after["c"].run, forward(after["c"]).speedup.value) == (before["c"].run, pytest.approx(3))
+    assert go("abc", resume=True).reports == after.reports
+    assert not script.names("launch")
+
+
+@pytest.mark.parametrize(
+    ("change", "redone"),
+    [({"b": {"threads": 1}}, "ab"), ({"a": {"threads": 1}}, "abc"), ({"b": {"timeout": 99}}, ""), ("commit", "abc")],
+)
+def test_resume_redoes_what_changed(script, go, tmp_path, change, redone):
+    go("abc")
+    if change == "commit":
+        script.commit, change = "decade", {}
+    assert {report.status for report in go("abc", resume=True, each=change)} == {"ok"}
+    assert "".join(name for name, _ in groupby(sorted(script.names("slice")))) == redone
+    assert len(list(tmp_path.rglob("*.replaced-*"))) == {"": 0, "ab": 1, "abc": 3}[redone]
+
+
+def test_resume_pairs_candidates_whose_baseline_had_failed(script, go):
+    script.fault = fail_once("a", "build", killed())
+    assert forward(go()["b"]).speedup is None
+    assert forward(go(resume=True)["b"]).speedup.verdict == "same"
+
+
+def test_a_resume_that_cannot_start_loses_nothing(script, go):
+    before = go()
+    script.fault = lambda name, request: error("failed", "the engine stopped")
+    assert {report.status for report in go(resume=True)} == {"failed"}
+    script.fault = lambda *_: None
+    assert go(resume=True).reports == before.reports
+
+
+def test_names_stay_inside_the_results_folder(go, tmp_path):
+    names = ["../../up", "/etc/x", "A b", "a_b", ".hidden", "é" * 150]
+    assert [report.experiment for report in go(names, seconds=0.1)] == names
+    assert {path.parent.parent for path in find_reports(tmp_path)} == {tmp_path / "spec"}
+    assert len(list(find_reports(tmp_path))) == len(names)
+
+
+def test_cuda_with_no_gpu_gives_no_number(go, monkeypatch):
+    monkeypatch.setattr("runner.gpus.visible_gpus", list)
+    a, b = go(each={"b": {"device": "cuda"}})
+    assert (a.status, b.status, b.shapes) == ("ok", "failed", [])
+    assert "there is no GPU to use" in b.reason
+
+
+def test_drift_and_an_unclear_verdict_are_explained(script, go):
+    script.latency = lambda name, case, launch: 10.0 if name == "a" else 10 + launch * 0.5
+    a, b = go()
+    assert (codes(a), codes(b)) == (set(), {"drift", "unclear"})
+    drift, unclear = b.warnings
+    assert drift.figure == pytest.approx(0.2, abs=0.01)
+    assert f"timing.launches={unclear.figure:.0f}" in unclear.remedy
+
+
+def test_a_busy_machine_is_noticed(script, go, monkeypatch):
+    readings = iter(range(0, 10**12, 10**8))
+    monkeypatch.setattr(machine, "busy_seconds", lambda cpus: next(readings))
+    assert "busy_machine" in codes(go()["a"])
