@@ -58,7 +58,8 @@ def against_pipeline(folder: Path) -> float:
     parts = [ROWS.slice(start, size) for start in range(0, len(ROWS), size)]
     contexts = [prepared(rows_file(folder, part)) for part in parts]
     session, classify = load(contexts[0]), pipeline("text-classification", SST2, device="cpu")
-    classify("A first call is not counted.")
+    classify("A first call is not counted, on either side.")
+    session.run(task_for(contexts[0]).synthetic(1, 12))
     ratios = []
     for part, context in zip(parts, contexts, strict=True):
         start = time.perf_counter()
