@@ -18,7 +18,7 @@ from runner.files import digest_of_value
 from runner.gpus import visible_gpus
 from runner.launchers.docker.engine import Engine, connect
 from runner.launchers.docker.images import build_images
-from runner.launchers.docker.recipes import backends, builds_of
+from runner.launchers.docker.recipes import backends, builds_of, has_cuda_variant
 from runner.progress import Progress
 from runner.results.report import Report
 from runner.results.store import find_reports, load_report
@@ -122,7 +122,7 @@ def check_libraries(images: dict[str, str]) -> None:
 
 def check_runs(folder: Path, images: dict[str, str]) -> None:
     done, reports = run(folder, images, "cpu")
-    expect(done.returncode == 0 and len(reports) == len(images), "a run on the CPU ends well", done.stderr[-2000:])
+    expect(done.returncode == 0 and len(reports) == len(images), "a run on the CPU ends well", done.stderr[-1500:])
     for report in reports:
         latency = report.shapes[0].phases["forward"].latency
         expect(latency and latency.count, f"{report.backend} was timed", report.environment.versions)
@@ -142,7 +142,8 @@ def main() -> None:
     engine = connect()
     with tempfile.TemporaryDirectory() as folder:
         settings = Launcher(base_image=local_base(engine, Path(folder)))
-        images = dict(zip(backends(), build_images(engine, backends(), "cuda", settings, Progress()), strict=True))
+        names = list(filter(has_cuda_variant, backends()))
+        images = dict(zip(names, build_images(engine, names, "cuda", settings, Progress()), strict=True))
         check_libraries(images)
         check_runs(Path(folder), images)
     libraries = {build.tag for backend in images for build in builds_of(backend, "cuda", settings)[:-1]}

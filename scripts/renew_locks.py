@@ -1,7 +1,8 @@
 """Renews the tested versions and the images' locks from pyproject.toml. With `--keep`, no version is raised.
 
 `requirements/constraints.txt` holds one version of everything, and each `docker/<backend>/` holds hashes for those
-versions: `common.txt` for both variants, then `cpu.txt` or `cuda.txt`. A backend leaves out what `pytorch` has.
+versions: `common.txt` for both variants, then `cpu.txt` or `cuda.txt`. A backend leaves out what `pytorch` has,
+and one that needs nothing for CUDA has no `cuda.txt`, and so no such variant.
 """
 
 import re
@@ -20,6 +21,8 @@ HEADER = "# Written by `make locks`.\n"
 TORCH = "torch==2.13.0"
 # What the default build of torch brings, and its CPU build does not.
 CUDA_ONLY = re.compile(r"torch==|triton==|cuda-|nvidia-(?!ml-py)")
+# No worker imports these, so images leave them out.
+HOST_ONLY = ("docker", "plotly")
 
 Lock = dict[str, str]  # From `name==version` to its whole entry.
 
@@ -27,7 +30,8 @@ Lock = dict[str, str]  # From `name==version` to its whole entry.
 def resolve(*arguments: str | Path, requirements: str = "") -> Lock:
     """One resolution, valid on every Python that the project supports."""
     command = [sys.executable, "-m", "uv", "pip", "compile", "--universal", "--python-version=3.11"]
-    command += ["--fork-strategy=fewest", "--no-header", "--no-annotate", "--system-certs", "-", *map(str, arguments)]
+    command += ["--fork-strategy=fewest", "--no-header", "--no-annotate", "--system-certs", *map(str, arguments)]
+    command += ["-"] if requirements else []
     text = subprocess.run(command, input=requirements, stdout=subprocess.PIPE, text=True, check=True, cwd=ROOT).stdout
     return {entry.split()[0]: entry for entry in re.findall(r"^\w.*\n(?: .*\n)*", text, re.MULTILINE)}
 
@@ -46,7 +50,10 @@ def renew_constraints(keep: bool) -> None:
 
 def hashed(*extras: str) -> Lock:
     chosen = [f"--extra={extra}" for extra in (*extras, "evaluate")]
-    return resolve("pyproject.toml", *chosen, "--generate-hashes", "--constraints", CONSTRAINTS)
+    with tempfile.NamedTemporaryFile("w", suffix=".txt") as excluded:
+        print(*HOST_ONLY, sep="\n", file=excluded, flush=True)
+        limits = ("--constraints", CONSTRAINTS, "--excludes", excluded.name)
+        return resolve("pyproject.toml", *chosen, *limits, "--generate-hashes")
 
 
 def renew_backend(backend: str, inherited: Lock) -> None:
@@ -58,7 +65,8 @@ def renew_backend(backend: str, inherited: Lock) -> None:
     common = {pin: entry for pin, entry in cpu.items() if cuda.get(pin) == entry}
     for name, lock, given in (("common", common, {}), ("cpu", cpu, common), ("cuda", cuda, common)):
         own = {pin: entry for pin, entry in lock.items() if pin not in given and pin not in inherited}
-        write(ROOT / "docker" / backend / f"{name}.txt", own)
+        if own or name != "cuda":
+            write(ROOT / "docker" / backend / f"{name}.txt", own)
 
 
 def main() -> None:

@@ -40,10 +40,15 @@ def backends() -> list[str]:
     return sorted(names, key=lambda name: (name != FOUNDATION, name))
 
 
+def has_cuda_variant(backend: str) -> bool:
+    return (bundled("docker") / backend / "cuda.txt").is_file()
+
+
 def builds_of(backend: str, variant: str, settings: Launcher) -> list[Build]:
     """The builds in order. The last gives the image that workers run."""
     if backend not in backends():
         raise UserError(f"there is no image for the backend {backend}; set `image`, or use --launcher process")
+    variant = variant if has_cuda_variant(backend) else "cpu"
     base = settings.base_image or os.environ.get("RUNNER_BASE_IMAGE") or _default_base(variant)
     builds = []
     for name in dict.fromkeys([FOUNDATION, backend]):

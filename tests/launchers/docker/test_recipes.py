@@ -6,10 +6,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from runner.errors import UserError
-from runner.launchers.docker.recipes import CUDA_VERSION, VARIANTS, backends, builds_of, supplies
+from runner.launchers.docker.recipes import CUDA_VERSION, VARIANTS, backends, builds_of, has_cuda_variant, supplies
 from runner.paths import PACKAGE
 from runner.spec.backends import BACKENDS
 from runner.spec.launcher import Launcher
+from scripts.renew_locks import HOST_ONLY
 
 PROJECT = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text())["project"]
 
@@ -47,6 +48,7 @@ def test_the_locks_hold_the_projects_needs_at_the_tested_versions(backend, varia
     locked = pins(locks(backend, variant))
     gpu = variant == "cuda" and f"{backend}-gpu" in PROJECT["optional-dependencies"]
     needs = [*map(Requirement, PROJECT["dependencies"]), *requirements(f"{backend}-gpu" if gpu else backend)]
+    needs = [need for need in needs if need.name not in HOST_ONLY]
     unmet = [str(need) for need in needs if locked.get(canonicalize_name(need.name), "") not in need.specifier]
     assert unmet == [], "run `make locks ARGS=--keep`"
     assert locked.items() <= pins((PACKAGE.parent / "requirements/constraints.txt").read_text()).items()
@@ -54,7 +56,7 @@ def test_the_locks_hold_the_projects_needs_at_the_tested_versions(backend, varia
 
 @pytest.mark.parametrize("backend", backends())
 def test_every_wheel_has_a_hash_but_the_cpu_build_of_torch(backend):
-    for variant, bare in (("cuda", []), ("cpu", ["torch"])):
+    for variant, bare in (("cuda", [] if has_cuda_variant(backend) else ["torch"]), ("cpu", ["torch"])):
         assert re.findall(r"^(\S+)==.*[^\\\n]$", locks(backend, variant), re.MULTILINE) == bare
         assert "://" not in locks(backend, variant)
 
