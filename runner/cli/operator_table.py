@@ -10,6 +10,7 @@ from runner.results import wording
 from runner.results.operator_scores import checked
 from runner.results.operators import FAILURES, OperatorResult, OperatorResults, OperatorSpeedup
 from runner.results.report import Report
+from runner.traces.entry import short_name
 
 _LONGEST_ARGUMENTS = 300
 
@@ -48,7 +49,7 @@ def _scores(results: OperatorResults) -> list[str]:
 def _table(results: OperatorResults) -> Table:
     figures = (Column(name, justify="right", no_wrap=True) for name in ("inputs", "time", "speedup", "95% interval"))
     table = Table(
-        Column("operator", overflow="fold"), *figures, Column("", no_wrap=True), box=None, padding=(0, 0, 0, 2)
+        Column("operator", overflow="fold"), *figures, Column("", no_wrap=True), box=None, padding=(0, 0, 0, 1)
     )
     for operator in results.operators:
         if operator.status not in ("no_kernel", "not_run"):
@@ -59,7 +60,7 @@ def _table(results: OperatorResults) -> Table:
 def _row(operator: OperatorResult) -> list[Text]:
     speedup = operator.speedup
     cells = (
-        operator.name.removeprefix("aten."),
+        short_name(operator.name),
         f"{sum(call.status != 'skipped' for call in operator.calls):,}",
         "" if operator.time_ms is None else wording.duration(operator.time_ms),
         _times(speedup) if speedup else "",
@@ -73,7 +74,7 @@ def _print_reason(console: Console, operator: OperatorResult) -> None:
     if not operator.reason:
         return
     style = "red" if operator.status in FAILURES else "dim"
-    console.print(_text(f"{operator.name.removeprefix('aten.')}: {operator.reason}", style))
+    console.print(_text(f"{short_name(operator.name)}: {operator.reason}", style))
     if call := next((call for call in operator.calls if call.status in FAILURES), None):
         console.print(_text(f"  on {call.args[:_LONGEST_ARGUMENTS]}", "dim"))
 

@@ -23,7 +23,7 @@ def skipped_calls(trial: Trial, operator: OperatorResult) -> dict[str, str]:
         trial,
         _batches(calls),
         lambda batch: _verdicts(trial, operator.name, batch, reference=True),
-        lambda error: {"status": "skipped", "reason": str(error)},
+        lambda error: {"status": "skipped", "reason": _cause(error)},
     )
     return {args: one["reason"] for args, one in zip(calls, verdicts, strict=True) if one["status"] == "skipped"}
 
@@ -60,7 +60,7 @@ def fail_operator(trial: Trial, operator: OperatorResult, call: CallResult | Non
         operator.status = "timeout"
         operator.reason = f"it hangs, or takes over {_limit(trial):g} s a call; see `timeout` in [operators]"
     else:
-        operator.status, operator.reason = "crashed", str(error)
+        operator.status, operator.reason = "crashed", _cause(error)
     if call:
         call.status, call.reason = operator.status, operator.reason
     recover(trial, error)
@@ -82,6 +82,11 @@ def deadline(trials: Sequence[Trial], calls: int = 1) -> Iterator[None]:
     finally:
         for trial in trials:
             trial.worker.timeout = trial.job.experiment.timeout
+
+
+def _cause(error: StageError) -> str:
+    """Without the log's last line, which after a crash only lists Python's modules."""
+    return str(error).partition("; its log ends: Extension modules")[0]
 
 
 def _limit(trial: Trial) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from runner.records import Notice
 from runner.results.operators import FAILURES, OperatorResults
+from runner.traces.entry import short_name
 from runner.traces.kernels import LAYOUT
 
 _NAMES_SHOWN = 5
@@ -59,6 +60,6 @@ def too_large(count: int, limit_mb: float) -> Notice:
 
 
 def listed(names: Sequence[str]) -> str:
-    distinct = [name.removeprefix("aten.") for name in dict.fromkeys(names)]
+    distinct = [short_name(name) for name in dict.fromkeys(names)]
     more = len(distinct) - _NAMES_SHOWN
     return ", ".join(distinct[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

@@ -23,7 +23,12 @@ def score(results: OperatorResults, launches: int) -> None:
         results.speedup = _speedup(_means(by_operator))
         results.weighted_speedup = _weighted([call for one in correct for call in _paired(one, launches)], launches)
     if by_operator or (tried and not correct):
-        results.perf_at_p = fmean(bool(one.speedup and one.speedup.value > results.p) for one in tried)
+        results.perf_at_p = fmean(_is_faster(one, results.p) for one in tried)
+
+
+def _is_faster(operator: OperatorResult, p: float) -> bool:
+    """A kernel that only calls the reference would pass p = 1 by noise, half of the time."""
+    return bool(operator.speedup and operator.speedup.value > p and not operator.calls_reference)
 
 
 def _score_operator(operator: OperatorResult, launches: int) -> list[float]:

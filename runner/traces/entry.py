@@ -54,6 +54,10 @@ def operator_name(written: str) -> str:
     return _RENAMED.get(written, written)
 
 
+def short_name(op_name: str) -> str:
+    return op_name.removeprefix("aten.").removesuffix(".default")
+
+
 def matches(op_name: str, patterns: Iterable[str]) -> bool:
     """Whether a pattern is the whole name, or a glob of it. The namespace and the overload may be left out."""
     return _matches(op_name, tuple(patterns))

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from runner.paths import bundled
+from runner.paths import bundled, cache_root
 from runner.results.store import find_reports, load_report
 
 UNARY = "((T([8, 16], f16),), {})"
@@ -47,10 +47,14 @@ def run(tmp_path_factory):
     lines = [f"Operator: aten.{name}.default\ncnt: 2, {args}\n" for name, args in TRACE.items()]
     (folder / "trace.txt").write_text("".join(lines) + "Operator: aten.relu.default\ncnt: 1, ((1, 2), {})\n")
     (folder / "spec.toml").write_text(SPEC)
+    return *run_spec(folder), folder
+
+
+def run_spec(folder):
     command = [sys.executable, "-m", "runner", "run", "spec.toml", "--launcher", "process"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     print(done.stdout, done.stderr)
-    return done, {report.experiment: report for report in map(load_report, find_reports(folder / "results"))}, folder
+    return done, {report.experiment: report for report in map(load_report, find_reports(folder / "results"))}
 
 
 def test_each_fault_fails_its_operator_alone(run):
@@ -86,5 +90,15 @@ def test_a_folder_that_matches_nothing_fails_its_experiment(run):
 def test_the_terminal_shows_the_operators(run):
     lines = run[0].stdout.splitlines()
     assert "correctness 4 of 8, coverage 8 of 9 operators" in run[0].stdout
-    assert ["abs.default", "1", "wrong"] in [line.split() for line in lines]
-    assert max(len(line) for line in lines if ".default" in line) <= 80
+    assert ["abs", "1", "wrong"] in [line.split() for line in lines]
+    assert any(line.split()[:2] == ["native_layer_norm", "1"] and len(line) <= 80 for line in lines)
+
+
+def test_a_compiled_operator_is_checked_and_timed(tmp_path):
+    (tmp_path / "trace.txt").write_text(f"Operator: aten.relu.default\ncnt: 1, {UNARY}\n")
+    experiments = 'experiment = [{ backend = "pytorch", threads = 1, compile = true }]'
+    (tmp_path / "spec.toml").write_text(SPEC.partition("experiment")[0] + experiments)
+    done, reports = run_spec(tmp_path)
+    (operator,) = reports["pytorch"].operators.operators
+    assert (done.returncode, operator.status, len(operator.calls[0].samples)) == (0, "correct", 2)
+    assert any("clamp_min" in file.read_text() for file in cache_root().rglob("*.cpp"))

@@ -26,6 +26,10 @@ def test_scores():
     assert scored(fast, p=4.5).perf_at_p == 0
 
 
+def test_calling_the_reference_is_never_faster():
+    assert scored(("correct", [call(1.01, 1).model_copy(update={"calls_reference": True})])).perf_at_p == 0
+
+
 def test_a_failure_has_no_speedup():
     results = scored(("crashed", [call(2, 1)]))
     assert (results.speedup, results.weighted_speedup, results.correctness, results.perf_at_p) == (None, None, 0, 0)

@@ -70,7 +70,7 @@ class Inputs:
 
     def changed_from(self, other: "Inputs") -> list[bool]:
         """For each slot, whether any bit differs."""
-        return [not same_bits(ours.flat, theirs.flat) for ours, theirs in zip(self.slots, other.slots, strict=True)]
+        return [not _same_bits(ours.flat, theirs.flat) for ours, theirs in zip(self.slots, other.slots, strict=True)]
 
     def _realized(self, value: Any) -> Any:
         match value:
@@ -87,7 +87,7 @@ class Inputs:
         return value
 
 
-def same_bits(first: Any, second: Any) -> bool:
+def _same_bits(first: Any, second: Any) -> bool:
     return bool(torch.equal(*(one.contiguous().view(-1).view(torch.uint8) for one in (first, second))))
 
 

@@ -10,9 +10,9 @@ import torch
 from runner.traces.filters import Probe
 from runner.worker.operators.call import Call, UnrunnableError, describe_error
 from runner.worker.operators.checker import filled, run_reference
-from runner.worker.operators.inputs import Inputs, same_bits
+from runner.worker.operators.inputs import Inputs
 from runner.worker.operators.step import PHASE, OperatorStep
-from runner.worker.operators.values import TRIALS
+from runner.worker.operators.values import TRIALS, Trial
 
 _TIMED_SAMPLES = 5
 
@@ -46,11 +46,15 @@ def _outputs(inputs: Inputs) -> Probe:
     first = _tensors(inputs, TRIALS[0])
     floats = [one.nan_to_num(nan=0).abs().max() for one in first if one.is_floating_point() and one.numel()]
     others = (_tensors(inputs, trial) for trial in reversed(TRIALS[1:]))
-    constant = all(same_bits(*pair) for other in others for pair in zip(first, other, strict=True))
+    constant = all(_equal(*pair) for other in others for pair in zip(first, other, strict=True))
     return Probe(largest=min(float(max(floats)), 1e300) if floats else None, constant=constant)
 
 
-def _tensors(inputs: Inputs, trial: Any) -> list[Any]:
+def _equal(first: Any, second: Any) -> bool:
+    return bool(torch.equal(first.nan_to_num(), second.nan_to_num()))
+
+
+def _tensors(inputs: Inputs, trial: Trial) -> list[Any]:
     outputs = run_reference(filled(inputs, trial, seed=0).copy()).outputs
     return [torch.as_tensor(one).to_dense() for one in outputs if one is not None]
 

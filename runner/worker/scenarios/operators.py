@@ -6,6 +6,7 @@ from typing import Any
 from runner.records import Runtime
 from runner.worker.backends.pytorch.compiling import prepare_compiler
 from runner.worker.context import Context
+from runner.worker.operators.binding import eager_binding
 from runner.worker.operators.call import Call
 from runner.worker.operators.implementations import Implementations
 from runner.worker.operators.inputs import Inputs
@@ -25,7 +26,8 @@ class OperatorCalls(Scenario):
     def step(self, case: dict[str, Any]) -> Step:
         call = Call.resolve(case["op_name"], case["args"])
         inputs = Inputs(call, self._context.device).fill(TRIALS[0], self._context.job.seed)
-        return OperatorStep(self._implementations.of(call), inputs)
+        kernel = self._implementations.of(call)
+        return OperatorStep(eager_binding(inputs) if kernel is call.operator else kernel, inputs)
 
 
 def preload(context: Context) -> None:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from runner.worker.operators.binding import eager_binding
 from runner.worker.operators.call import Call, UnrunnableError
 from runner.worker.operators.checker import WrongError, check
 from runner.worker.operators.inputs import Inputs
@@ -203,6 +204,19 @@ def test_a_kernel_that_only_calls_the_reference_is_marked():
         assert only_calls_reference(kernel, given)
     for kernel in (lambda x: x * (x > 0), lambda x: torch.from_numpy(np.maximum(x.numpy(), 0))):
         assert not only_calls_reference(kernel, given)
+
+
+@pytest.mark.parametrize(
+    ("name", "positional", "binding"),
+    [
+        ("neg.default", ONE, torch.neg),
+        ("add_.Tensor", TWO, torch.Tensor.add_),
+        ("gelu.default", ONE, torch.nn.functional.gelu),
+        ("add.Scalar", f"{ONE}, 1", aten.add.Scalar),  # `torch.add` would reach `add.Tensor`.
+    ],
+)
+def test_the_baseline_is_called_as_a_model_calls_it(name, positional, binding):
+    assert eager_binding(inputs(name, positional).fill(TRIALS[0], 0)) is binding
 
 
 def test_every_timed_call_meets_the_same_values():
