@@ -22,7 +22,7 @@ TORCH = "torch==2.13.0"
 # What the default build of torch brings, and its CPU build does not.
 CUDA_ONLY = re.compile(r"torch==|triton==|cuda-|nvidia-(?!ml-py)")
 # No worker imports these, so images leave them out.
-HOST_ONLY = ("docker", "plotly")
+HOST_ONLY = ("docker", "plotly", "tomli-w")
 
 Lock = dict[str, str]  # From `name==version` to its whole entry.
 
