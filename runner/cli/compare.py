@@ -4,6 +4,7 @@ import logging
 import math
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 from rich.console import Console
@@ -35,33 +36,16 @@ def _share(_: click.Context, __: click.Parameter, text: str) -> float:
     return value
 
 
+def _limit(default: float, text: str) -> dict[str, Any]:
+    return {"default": f"{default:.0%}", "help": text, "metavar": "SHARE", "callback": _share, "show_default": True}
+
+
 @click.command("compare")
 @click.argument("old", type=click.Path(exists=True, path_type=Path))
 @click.argument("new", type=click.Path(exists=True, path_type=Path))
-@click.option(
-    "--max-slowdown",
-    default=f"{Limits.max_slowdown:.0%}",
-    help="How much more time an experiment may take.",
-    metavar="SHARE",
-    callback=_share,
-    show_default=True,
-)
-@click.option(
-    "--max-drift",
-    default=f"{Limits.max_drift:.0%}",
-    help="How much slower the machine itself may have become. Applies to unpaired times.",
-    metavar="SHARE",
-    callback=_share,
-    show_default=True,
-)
-@click.option(
-    "--max-score-drop",
-    default=f"{Limits.max_score_drop:.0%}",
-    help="Towards worse: absolute for shares and correlations, else relative.",
-    metavar="SHARE",
-    callback=_share,
-    show_default=True,
-)
+@click.option("--max-slowdown", **_limit(Limits.max_slowdown, "How much more time an experiment may take."))
+@click.option("--max-drift", **_limit(Limits.max_drift, "For unpaired times: how much the machine may have slowed."))
+@click.option("--max-score-drop", **_limit(Limits.max_score_drop, "Absolute for shares, relative for perplexity."))
 @click.option("--strict", is_flag=True, help="Fail unclear checks too.")
 @click.option("--junit", type=click.Path(dir_okay=False, path_type=Path), help="Write the checks here as JUnit XML.")
 @terminal_progress()

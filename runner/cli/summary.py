@@ -19,7 +19,7 @@ from runner.results.store import report_path
 MAX_WARNINGS_ALIKE = 2
 
 
-def print_comparison(console: Console, reports: Sequence[Report], results: Path) -> None:
+def print_comparison(console: Console, reports: Sequence[Report], results: Path, *, advice: bool = True) -> None:
     runs = defaultdict(list)
     for report in sorted(reports, key=lambda report: report.position):
         runs[report.spec, report.run].append(report)
@@ -31,7 +31,8 @@ def print_comparison(console: Console, reports: Sequence[Report], results: Path)
             print_operators(console, run)
         for report in run:
             _print_failures(console, report, results)
-        _print_advice(console, run)
+        if advice:
+            _print_advice(console, run)
         _print_warnings(console, run)
 
 

@@ -18,7 +18,7 @@ _QUALITY = {"metric", "score", "examples"} | {
     f"{figure}{end}" for figure in ("score_delta", "agreement") for end in ("", "_low", "_high")
 }
 # The keys of [dataset] that decide which text is scored. The others say where it lies or how a model reads it.
-_SELECTION = ("config", "split", "limit", "shuffle", "columns", "max_length", "stride")
+_SELECTION = ("config", "split", "part", "limit", "shuffle", "columns", "max_length", "stride")
 
 
 def rows_of(report: Report) -> list[Row]:

@@ -90,6 +90,8 @@ def _timing(task: str | None, config: Mapping[str, Any]) -> list[str]:
     if task == "text-generation":
         tokens = min(32, room // 2)
         sizes = ["batch_size = 1", f"sequence_length = {tokens}  # The prompt's tokens.", f"new_tokens = {tokens}"]
+    elif task == "image-classification":
+        sizes = ["batch_size = [1, 8]"]
     else:
         sizes = ["batch_size = [1, 8]", f'sequence_length = {min(128, room)}  # Or "dataset", to time its real rows.']
     return [

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from runner.records import Notice
 from runner.results.exports import FORMATS, markdown
 from tests.support.reports import HOSTILE, failed, phase, report, runner, save, scored, shape
 
@@ -20,7 +21,15 @@ def results(tmp_path):
         report("fast", 10, 10, run=1),
         report(run=2, quality=scored(0.91)),
         report("fast", 20, (5, 4.5, 5.5), run=2, ram=300, quality=scored(0.9, (-0.01, -0.02, 0))),
-        report("poor", 30, 3.3, run=2, ram=400, quality=scored(0.8, (-0.11, -0.12, -0.1))),
+        report(
+            "poor",
+            30,
+            3.3,
+            run=2,
+            ram=400,
+            warnings=[Notice(code="busy", message="m", remedy="r")],
+            quality=scored(0.8, (-0.11, -0.12, -0.1)),
+        ),
         failed("broken", run=2),
     )
 
@@ -42,7 +51,7 @@ def test_the_table_ranks_marks_the_front_and_keeps_failures(results):
         ["2", "poor"],
         ["3*", "base"],
     ]
-    assert "demo/broken (run run-002): failed: the worker crashed" in text
+    assert "demo/broken (run run-002): failed: the worker crashed\nWarning busy: demo/poor\n" in text
     assert max(map(len, text.splitlines())) <= 80
     assert (results / "leaderboard.csv").read_text().count("\n") == 6
 

@@ -1,11 +1,13 @@
 """How the formats that people read divide the rows: only comparable ones stand together."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from runner.results import wording
 from runner.results.ranking import COMPARABLE, grouped
 from runner.results.rows import Row
 
+_MOST_NAMES = 6
 SECTION = ("hardware", "task", "data_id", "metric")
 LEGEND = (
     "* is the Pareto front of speed, score and memory. Latency is the median. Speedups and changes of score are "
@@ -34,6 +36,17 @@ def short_name(location: str) -> str:
 
 def subtitle(row: Row) -> str:
     return str(row["spec"] if row["latest"] else f"{row['spec']} {row['run']}")
+
+
+def warning_lines(rows: list[Row]) -> Iterator[str]:
+    """Which experiments each warning concerns, so that a doubtful figure does not pass for a sound one."""
+    concerned: dict[str, dict[str, None]] = defaultdict(dict)
+    for row in rows:
+        for code in (row["warnings"] or "").split():
+            concerned[code][f"{row['spec']}/{row['experiment']}"] = None
+    for code, names in concerned.items():
+        more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+        yield f"Warning {code}: {', '.join(list(names)[:_MOST_NAMES])}{more}"
 
 
 def failure_line(row: Row) -> str:

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from runner.results import wording
 from runner.results.exports import Board
-from runner.results.exports.sections import LEGEND, failure_line, sections, subtitle
+from runner.results.exports.sections import LEGEND, failure_line, sections, subtitle, warning_lines
 from runner.results.rows import Row
 
 _VERDICT_STYLES = {"faster": "green", "slower": "red", "unclear": "yellow"}
@@ -31,6 +31,7 @@ def _parts(board: Board) -> Iterator[RenderableType]:
     for row in board.rows:
         if row["status"] != "ok":
             yield Text(wording.plain(failure_line(row)), "red")
+    yield from (Text(wording.plain(line), "yellow") for line in warning_lines(board.rows))
     if any(row["rank"] for row in board.rows):
         yield Text(LEGEND, "dim")
 

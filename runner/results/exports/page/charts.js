@@ -69,7 +69,7 @@ function tradeoff({ view, chosen, colour }) {
     ...hover(point.label, ...point.summary),
   }));
   const xaxis = logAxis("median latency (ms)", points.map((point) => point.latency_p50_ms));
-  const yaxis = view.metric ? scoreAxis(view.metric) : axis("not scored, so: peak RAM (MB)", { rangemode: "tozero" });
+  const yaxis = view.metric ? scoreAxis(view.metric) : axis("peak RAM (MB); no score", { rangemode: "tozero" });
   return { traces, layout: { xaxis, yaxis } };
 }
 
