@@ -144,6 +144,6 @@ def _score(old: Row, new: Row, limit: float) -> Iterator[Finding]:
         drop = (old["score"] - new["score"]) * (1 if higher_is_better(metric) else -1)
         limit = 0 if old["phase"] == "operators" else limit  # One wrong kernel is one too many.
         scale = 1 if is_absolute(metric) else abs(old["score"])
-        allowed = f"{100 * limit:g}{wording.change_unit(metric)}"
+        allowed = f"{round(100 * limit, 6)}{wording.change_unit(metric)}"
         detail = f"{wording.score(old)}, now {wording.score(new)} on the same examples; it may worsen by {allowed}"
         yield metric, Estimate.exactly(drop).at_most(limit * scale)[0], detail
