@@ -36,6 +36,7 @@ class Model(Record):
     vocab_size: int = 0
     pad_id: int = 0
     max_length: int | None = None
+    image_shape: list[int] = []  # Channels, height and width.
 
 
 class Assignment(Record):

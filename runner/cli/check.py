@@ -25,7 +25,7 @@ def command(names: tuple[str, ...], sets: tuple[str, ...], only: tuple[str, ...]
 
 def _describe(spec: Spec) -> list[str]:
     generates = bool(spec.timing.new_tokens) or (spec.task == "text-generation" and spec.scenario == "inference")
-    shapes = ", ".join(map(str, spec.timing.shapes(generates=generates))) or "none (quality only)"
+    shapes = ", ".join(map(str, spec.timing.shapes(generates=generates, task=spec.task))) or "none (quality only)"
     if spec.operators:
         facts = {"trace": spec.operators.trace}
         if is_local(spec.operators.trace):

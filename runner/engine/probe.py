@@ -8,9 +8,8 @@ from runner.spec.timing import Shape
 
 
 def shapes_of(trial: Trial) -> list[Shape]:
-    return trial.job.timing.shapes(
-        generates=trial.report.task == "text-generation" and trial.job.scenario == "inference"
-    )
+    job, task = trial.job, trial.report.task
+    return job.timing.shapes(generates=task == "text-generation" and job.scenario == "inference", task=task)
 
 
 def probe(trial: Trial) -> None:

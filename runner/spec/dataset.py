@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
-from runner.spec.fields import Count, Location, Several, Table, Text, Whole, is_local
+from runner.spec.fields import Amount, Count, Location, Several, Table, Text, Whole, is_local
 
 
 def _number_as_text(value: Any) -> Any:
@@ -20,6 +20,13 @@ def _known_encoding(name: str) -> str:
     return codecs.lookup(name).name
 
 
+def _stretch(part: tuple[float, ...]) -> tuple[float, ...]:
+    if len(part) != 2 or not part[0] < part[1] <= 1:
+        raise ValueError("must be a start and a larger end between 0 and 1, such as [0.5, 1] for the second half")
+    return part
+
+
+Part = Annotated[Several[Amount], AfterValidator(_stretch)]
 Name = Annotated[Text, BeforeValidator(_number_as_text)]
 Column = Annotated[str, BeforeValidator(_number_as_text)]
 
@@ -27,9 +34,10 @@ Column = Annotated[str, BeforeValidator(_number_as_text)]
 class Columns(Table):
     """The column for each role, by name, or by number from 1 in a file with no header."""
 
-    text: Name | None = Field(None, description="The text to classify or to continue.")
+    text: Name | None = Field(None, description="The text to classify, embed or continue.")
     text_pair: Column | None = Field(None, description='The second text of a pair; `""` for none.')
     label: Column | None = Field(None, description='The class, number or list of classes; `""` for no labels.')
+    image: Name | None = Field(None, description="Image classification: the image.")
     tokens: Name | None = Field(None, description="Token classification: the words of a sentence.")
     tags: Column | None = Field(None, description='Token classification: a tag for each word; `""` for no labels.')
     question: Name | None = Field(None, description="Question answering: the question.")
@@ -50,6 +58,9 @@ class Dataset(Table):
         None, description="A text file's encoding. Default: detected."
     )
     header: bool | None = Field(None, description="Whether a CSV or TSV file names its columns. Default: detected.")
+    part: Part | None = Field(
+        None, description="Keep this stretch of a seeded random order of the rows, such as `[0.5, 1]`, before `limit`."
+    )
     limit: Count | None = Field(None, description="Score the first rows only.")
     shuffle: bool = Field(False, description="With `limit`, take a seeded sample instead of the first rows.")
     columns: Columns = Field(

@@ -14,7 +14,14 @@ from runner.spec.launcher import Launcher
 from runner.spec.operators import Operators
 from runner.spec.timing import Timing
 
-TaskName = Literal["text-classification", "token-classification", "question-answering", "text-generation"]
+TaskName = Literal[
+    "text-classification",
+    "token-classification",
+    "question-answering",
+    "text-generation",
+    "image-classification",
+    "feature-extraction",
+]
 
 
 class Subject(Table):

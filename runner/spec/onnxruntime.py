@@ -42,9 +42,12 @@ def _kind(value: Any) -> Any:
     return next((kind for kind in KINDS if kind.replace("_", "").removesuffix("s") == letters), value)
 
 
-def _named(key: str) -> BeforeValidator:
+def short_for(key: str) -> BeforeValidator:
     """`quantization = "dynamic"` is short for `{ mode = "dynamic" }`."""
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+Exclusions = Several[Annotated[Text, BeforeValidator(_kind)]]
 
 
 class Calibration(CalibrationRows):
@@ -82,16 +85,18 @@ class Quantization(Table):
         None, description="For `weight-only`: how many weights share a scale. Default: 32."
     )
     operators: Several[Text] | None = Field(
-        None, min_length=1, description="The ONNX operator types to quantize. Default: `MatMul`, `Gemm` and `Gather`."
+        None,
+        min_length=1,
+        description="The ONNX operator types to quantize. Default: `MatMul`, `Gemm`, `Gather`; if static, `Conv` too.",
     )
     per_channel: bool = Field(True, description="A scale for each output channel, and for each row of an embedding.")
     reduce_range: bool | None = Field(
         None, description="Use 7 bits of each weight. Default: only on x86 CPUs without VNNI, where 8 can overflow."
     )
-    exclude: Several[Annotated[Text, BeforeValidator(_kind)]] = Field(
+    exclude: Exclusions = Field(
         (), description=f"What stays in floating point: patterns of node names, or the kinds {', '.join(KINDS)}."
     )
-    calibration: Annotated[Calibration, _named("method")] | None = Field(
+    calibration: Annotated[Calibration, short_for("method")] | None = Field(
         None, description="For `static`: the rows and the method."
     )
 
@@ -128,7 +133,7 @@ class OnnxRuntime(Experiment):
     optimization: Annotated[Literal["none", "basic", "extended", "all"], Lower] = Field(
         "all", description="How far ONNX Runtime optimizes the graph as it loads it."
     )
-    quantization: Annotated[Quantization, _named("mode")] | None = Field(None, description="Quantize the graph.")
+    quantization: Annotated[Quantization, short_for("mode")] | None = Field(None, description="Quantize the graph.")
     provider: Annotated[Literal["cuda", "tensorrt"], Lower] | None = Field(
         None, description="The execution provider on a GPU. Default: `cuda`."
     )

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from runner.spec.experiment import CalibrationRows, Experiment
-from runner.spec.fields import Lower, Several, Table, Text, is_local
-from runner.spec.onnxruntime import KINDS, _kind, _named
+from runner.spec.fields import Lower, Table, is_local
+from runner.spec.onnxruntime import KINDS, Exclusions, short_for
 
 
 class NncfQuantization(Table):
@@ -21,7 +21,7 @@ class NncfQuantization(Table):
     reduce_range: bool | None = Field(
         None, description="Use 7 bits of each weight. Default: only on x86 CPUs without VNNI, where 8 can overflow."
     )
-    exclude: Several[Annotated[Text, BeforeValidator(_kind)]] = Field(
+    exclude: Exclusions = Field(
         (), description=f"What stays in floating point: patterns of ONNX node names, or the kinds {', '.join(KINDS)}."
     )
     calibration: CalibrationRows | None = Field(None, description="The rows to calibrate on.")
@@ -32,7 +32,7 @@ class OpenVino(Experiment):
 
     backend: Annotated[Literal["openvino"], Lower] = Field("openvino", description="Selects this backend.")
     prune: bool = Field(True, description="Drop the exported graph's work on tokens that no output depends on.")
-    quantization: Annotated[NncfQuantization, _named("mode")] | None = Field(
+    quantization: Annotated[NncfQuantization, short_for("mode")] | None = Field(
         None, description="Quantize the graph. What is left in floating point is computed in `dtype`."
     )
 

@@ -68,6 +68,8 @@ def _timing_faults(spec: Spec) -> Iterator[str]:
         yield 'sequence_length = "dataset" needs a [dataset]; add one, or give a number'
     if timing.seconds == 0 and not (spec.dataset or spec.operators):
         yield "timing.seconds = 0 and no [dataset] leave nothing to measure; add a dataset, or raise seconds"
+    if refusal := timing.refusal(spec.task):
+        yield refusal
     if timing.new_tokens and not timing.generate:
         yield "timing.new_tokens has no effect with generate = false; remove one"
 

@@ -8,6 +8,8 @@ from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator
 from runner.spec.fields import Amount, Count, Integer, Lower, Several, Table
 
 DEFAULT_NEW_TOKENS = 32
+DEFAULT_LENGTHS = (128,)
+IMAGE_TASK = "image-classification"
 
 
 def _one_message(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
@@ -21,13 +23,20 @@ Length = Annotated[Count | Literal["dataset"], Lower, WrapValidator(_one_message
 
 
 class Shape(Table):
-    """The size of one timed step. `new_tokens` is set only where text is generated."""
+    """The size of one timed step. Images have no `sequence_length`, and only generation has `new_tokens`."""
 
     batch_size: Count
-    sequence_length: Length
+    sequence_length: Length | None
     new_tokens: Count | None = None
 
+    @property
+    def tokens(self) -> int:
+        """The tokens in a row; 1 where that is not fixed, or there are none."""
+        return self.sequence_length if isinstance(self.sequence_length, int) else 1
+
     def __str__(self) -> str:
+        if self.sequence_length is None:
+            return f"batch {self.batch_size}"
         return f"{self.batch_size} x {self.sequence_length}" + (f" + {self.new_tokens}" if self.new_tokens else "")
 
 
@@ -36,7 +45,7 @@ class Timing(Table):
 
     batch_size: Several[Count] = Field((1,), min_length=1, description="Rows per call.")
     sequence_length: Several[Length] = Field(
-        (128,), min_length=1, description='Tokens per row, or `"dataset"` for the real rows.'
+        DEFAULT_LENGTHS, min_length=1, description='Tokens per row, or `"dataset"` for the real rows. Not for images.'
     )
     new_tokens: Several[Count] | None = Field(
         None,
@@ -47,15 +56,20 @@ class Timing(Table):
     seconds: Amount = Field(3, description="The least timed work per experiment and shape; 0 measures quality only.")
     launches: Integer = Field(5, ge=2, le=1000, description="Fresh processes that the timed work is spread over.")
 
-    def shapes(self, *, generates: bool) -> list[Shape]:
+    def shapes(self, *, generates: bool, task: str | None = None) -> list[Shape]:
         """The shapes, smallest first, as a process keeps the memory that a larger one made it take."""
         if self.seconds == 0:
             return []
         new_tokens = (self.new_tokens or (DEFAULT_NEW_TOKENS,)) if generates and self.generate else (None,)
-        sizes = dict.fromkeys(product(self.batch_size, self.sequence_length, new_tokens))
+        lengths = (None,) if task == IMAGE_TASK else self.sequence_length
+        sizes = dict.fromkeys(product(self.batch_size, lengths, new_tokens))
         return sorted((Shape(batch_size=b, sequence_length=s, new_tokens=n) for b, s, n in sizes), key=_tokens)
+
+    def refusal(self, task: str | None) -> str | None:
+        if task == IMAGE_TASK and self.sequence_length != DEFAULT_LENGTHS:
+            return "timing.sequence_length is for texts, and the model's processor sizes the images; remove it"
+        return None
 
 
 def _tokens(shape: Shape) -> tuple[bool, int]:
-    length = shape.sequence_length
-    return length == "dataset", shape.batch_size * ((1 if length == "dataset" else length) + (shape.new_tokens or 0))
+    return shape.sequence_length == "dataset", shape.batch_size * (shape.tokens + (shape.new_tokens or 0))

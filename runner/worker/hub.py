@@ -108,8 +108,25 @@ def _download(name: str, revision: str | None, weights: bool) -> tuple[Path, lis
         if not (found := next(filter(None, kinds), None)):
             raise UserError(f"{name} has no PyTorch weights; name a model that has, or set no_weights = true")
         files += found
+    if "modules.json" in files:
+        modules = Path(hf_hub_download(name, "modules.json", revision=info.sha))
+        files += _module_files(modules, [sibling.rfilename for sibling in info.siblings or ()], weights)
     paths = [hf_hub_download(name, file, revision=info.sha) for file in files]
     return Path(paths[0]).parent, files
+
+
+def _module_files(modules: Path, present: list[str], weights: bool) -> list[str]:
+    """sentence-transformers keeps its pooling and its dense layers in the folders that modules.json names."""
+    try:
+        folders = [module["path"] for module in json.loads(modules.read_bytes()) if module["path"]]
+    except (ValueError, TypeError, KeyError):
+        return []  # Only embeddings need them, and that task says what is wrong.
+    files = []
+    for folder in folders:
+        files += [file for file in [f"{folder}/config.json"] if file in present]
+        kinds = (f"{folder}/{name}" for name in ("model.safetensors", "pytorch_model.bin"))
+        files += [file for file in kinds if weights and file in present][:1]
+    return files
 
 
 def _cached_by_others(name: str, revision: str | None, weights: bool) -> Path | None:

@@ -8,7 +8,7 @@ import transformers
 from runner.errors import UserError
 from runner.protocol import Model
 from runner.worker.context import Context
-from runner.worker.signature import Signature
+from runner.worker.signature import Batch, Signature
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _JITTER = 0.002  # A tenth of the spread that most models give their weights at the start.
@@ -32,6 +32,14 @@ def load_model(
     except (ValueError, OSError, ImportError) as error:
         raise _explain(error, model, attention) from error
     return module.to(device).eval()
+
+
+def as_tensors(batch: Batch, device: str, dtype: Any) -> dict[str, Any]:
+    """Floats, such as pixels, take the model's type."""
+    return {
+        name: torch.tensor(array, device=device, dtype=dtype if array.dtype.kind == "f" else None)
+        for name, array in batch.items()
+    }
 
 
 def dtype_of(module: Any) -> str:
@@ -64,6 +72,8 @@ def _trained(context: Context, auto_class: Any, options: dict[str, Any]) -> Any:
     except SafetensorError as error:
         raise OSError(f"its weights are damaged ({error})") from error
     missing = sorted({*found["missing_keys"], *(name for name, *_ in found["mismatched_keys"])})
+    if context.model.task == "feature-extraction":  # Embeddings do not pass through BERT's pooler.
+        missing = [name for name in missing if not name.startswith("pooler.")]
     if missing and context.job.scenario != "training":  # Training a new head on a base model is usual.
         listed = ", ".join(missing[:3]) + (f" and {len(missing) - 3} more" if len(missing) > 3 else "")
         raise UserError(

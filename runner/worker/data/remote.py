@@ -62,10 +62,20 @@ def _download(dataset: Dataset, folder: Path) -> dict[str, Any]:
         if builder.name == "csv":  # Or texts such as `NA` would be lost.
             builder.config.keep_default_na, builder.config.na_values = False, [""]
         builder.download_and_prepare(verification_mode="no_checks")
-        builder.as_dataset(split).to_parquet(folder / _ROWS)
+        _with_images(builder.as_dataset(split)).to_parquet(folder / _ROWS)
     card = []
     if any(file.rfilename == "README.md" for file in info.siblings or ()):
         readme = hf_hub_download(dataset.path, "README.md", repo_type="dataset", revision=info.sha)
         card = evaluation_index(Path(readme), builder.config.name)
     digest = digest_of_value([digest_of_file(folder / _ROWS), card])
     return {"digest": digest, "card": card, "facts": {"split": split, "dataset_revision": info.sha}}
+
+
+def _with_images(rows: Any) -> Any:
+    """A repository of image files gives only their paths, in a folder that is about to be removed."""
+    from datasets import Image
+    from datasets.table import embed_table_storage
+
+    if not any(isinstance(feature, Image) for feature in rows.features.values()):
+        return rows
+    return rows.with_format("arrow").map(embed_table_storage, batched=True, batch_size=100)

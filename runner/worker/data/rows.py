@@ -11,11 +11,13 @@ import numpy as np
 from runner.errors import UserError
 from runner.spec.dataset import Dataset
 from runner.spec.fields import is_local
+from runner.spec.timing import IMAGE_TASK
 from runner.worker.context import Context
 from runner.worker.data import CalibrationData
 from runner.worker.data.columns import Role, choose_columns, expected_names, find_column
 from runner.worker.data.files import read_file
 from runner.worker.data.folders import read_folder
+from runner.worker.data.images import read_image_folder
 from runner.worker.data.remote import read_remote
 from runner.worker.data.table import Reading, Row, Table, choose_split, fold, listing
 
@@ -69,6 +71,8 @@ def _read(context: Context, reading: Reading) -> Table:
     if not is_local(reading.dataset.path):
         return read_remote(context, reading.dataset)
     path = Path(reading.dataset.path)
+    if reading.task == IMAGE_TASK and path.is_dir() and (images := read_image_folder(path, reading)):
+        return images
     return read_folder(path, reading) if path.is_dir() else _of_split(read_file(path, reading), reading.dataset)
 
 
@@ -91,6 +95,18 @@ def _of_split(table: Table, dataset: Dataset) -> Table:
 
 
 def _sample(table: Table, dataset: Dataset, seed: int) -> frozenset[int] | None:
+    if dataset.part:
+        return _part(table, dataset, seed)
     if not (dataset.shuffle and dataset.limit) or (total := sum(1 for _ in table.rows())) <= dataset.limit:
         return None
     return frozenset((np.random.default_rng(seed).choice(total, dataset.limit, replace=False) + 1).tolist())
+
+
+def _part(table: Table, dataset: Dataset, seed: int) -> frozenset[int]:
+    """The order depends on the seed and the number of rows alone, so parts that do not overlap share no row."""
+    assert dataset.part
+    order = np.random.default_rng(seed).permutation(sum(1 for _ in table.rows())) + 1
+    start, end = (round(share * len(order)) for share in dataset.part)
+    if start == end:
+        raise UserError(f"{table.name} has too few rows ({len(order)}) to take the part {list(dataset.part)}; add some")
+    return frozenset(order[start:end][: dataset.limit if dataset.shuffle else None].tolist())

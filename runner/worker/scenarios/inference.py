@@ -58,7 +58,7 @@ class Inference(Scenario):
         if shape.sequence_length == "dataset":
             batches = self._real_rows(shape)
         else:
-            batches = [self._task.synthetic(shape.batch_size, shape.sequence_length)]
+            batches = [self._task.synthetic(shape.batch_size, shape.tokens)]
         if shape.new_tokens is None:
             return ForwardStep(self._session, batches)
         from runner.worker.scenarios.generation import GenerationStep

@@ -5,10 +5,14 @@ from pathlib import Path
 from typing import Any, get_args
 
 from runner.errors import UserError
+from runner.files import digest_of_file, digest_of_value
 from runner.protocol import Model
 from runner.spec.heads import task_of
 from runner.spec.model import Job, TaskName
+from runner.spec.timing import IMAGE_TASK
 from runner.worker.context import Context, versions
+from runner.worker.tasks.pixels import PROCESSOR_FILES, image_shape
+from runner.worker.tasks.pooling import has_pooling
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt", "vocab.json", "*.model")
 # These count positions from the padding index on, so two of their position embeddings are never used.
@@ -19,7 +23,12 @@ def run(context: Context) -> dict[str, Any]:
     model = context.model
     key = {"model": model.digest, "code": model.trust_remote_code, "recipe": 1, **versions("transformers")}
     facts = context.cache.get("described", key, lambda _: _read(model)).details
-    described = model.model_copy(update=facts | {"task": context.job.task or _infer_task(model.name, facts["config"])})
+    described = model.model_copy(update=facts)
+    described.task = context.job.task or _infer_task(described)
+    if described.task == IMAGE_TASK:
+        described = _with_image_shape(context, described)
+    elif not described.vocab_size:
+        raise UserError(f"{model.name} has no vocabulary, and {described.task} reads text; correct `task`")
     _check_shapes(context.job, described)
     return described.model_dump()
 
@@ -51,7 +60,18 @@ def _read(model: Model) -> dict[str, Any]:
     }
 
 
-def _infer_task(name: str, config: dict[str, Any]) -> str:
+def _with_image_shape(context: Context, model: Model) -> Model:
+    """A model with no weights is known by its config alone, so the shape becomes a part of its digest."""
+    files = [digest_of_file(file) for name in PROCESSOR_FILES if (file := Path(model.folder, name)).is_file()]
+    key = {"model": model.digest, "processor": files, "code": model.trust_remote_code, **versions("transformers")}
+    shape = context.cache.get("described", key, lambda _: {"shape": image_shape(model)}).details["shape"]
+    return model.model_copy(update={"image_shape": shape, "digest": digest_of_value([model.digest, shape])})
+
+
+def _infer_task(model: Model) -> str:
+    name, config = model.name, model.config
+    if has_pooling(model):  # Whatever head its config names, as a decoder that embeds still names one.
+        return "feature-extraction"
     if task := task_of(config):
         return task
     kind = ", ".join(config.get("architectures") or []) or "no architecture named"
@@ -63,8 +83,10 @@ def _check_shapes(job: Job, model: Model) -> None:
     generates = model.task == "text-generation" and job.scenario == "inference"
     if job.timing.new_tokens and not generates:
         raise UserError(f"timing.new_tokens is for generating text, and this is {model.task}; remove it")
-    for shape in job.timing.shapes(generates=generates):
-        prompt = 1 if shape.sequence_length == "dataset" else shape.sequence_length
+    if refusal := job.timing.refusal(model.task):
+        raise UserError(refusal)
+    for shape in job.timing.shapes(generates=generates, task=model.task):
+        prompt = shape.tokens
         if model.max_length and prompt + (shape.new_tokens or 0) > model.max_length:
             asked = f"sequence_length {prompt}" + (f" plus new_tokens {shape.new_tokens}" if shape.new_tokens else "")
             raise UserError(f"{asked} is beyond the limit of {model.name}, {model.max_length} tokens; ask for fewer")

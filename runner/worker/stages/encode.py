@@ -49,7 +49,7 @@ def _encode(context: Context, dataset: Dataset, *, labelled: bool) -> Path:
         "labelled": labelled,
         "seed": context.job.seed,
         "recipe": _RECIPE,
-        **versions("evenbench", "transformers", "tokenizers", "datasets"),
+        **versions("evenbench", "transformers", "tokenizers", "datasets", "pillow"),
     }
     entry = context.cache.get("encoded", key, make)
     for notice in entry.details["notices"]:

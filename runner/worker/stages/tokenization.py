@@ -27,6 +27,8 @@ def run(context: Context, batch_size: int) -> dict[str, Any]:
 
     tokenizer = Tokenizer.from_file(str(encoded / TOKENIZER))
     rows = _sample(encoded / EXAMPLES, context.job.seed)
+    if context.model.task == "feature-extraction":  # Each text of a pair is a row of its own.
+        rows = [text for row in rows for text in (row if isinstance(row, tuple) else [row])]
     words, repeated = isinstance(rows[0], list), cycle(rows)
     batches = [list(islice(repeated, batch_size)) for _ in range(max(1, len(rows) // batch_size))]
 

@@ -63,6 +63,8 @@ class Plan:
 class ScoredTask(Task):
     default_batch_size = 16
     pad_left = False
+    has_windows = True  # Whether an example's several features are windows over one text.
+    write_features = staticmethod(write_features)
 
     @abstractmethod
     def plan(self, dataset: Dataset, folder: Path, labelled: bool) -> Plan: ...
@@ -98,13 +100,13 @@ class ScoredTask(Task):
             raise UserError("dataset.max_tokens is for text generation; use dataset.limit or dataset.max_length")
         plan = self.plan(dataset, folder, labelled)
         counts = Counter(dict.fromkeys(("examples", "truncated", "unlabelled"), 0))
-        with write_features(folder) as add_feature, write_lines(folder / EXAMPLES) as add_example:
+        with self.write_features(folder) as add_feature, write_lines(folder / EXAMPLES) as add_example:
             for example in plan.examples:
                 if not example or (plan.labelled and example.label is None):
                     counts["unlabelled" if example else "empty"] += 1
                     continue
                 counts.update(examples=1, truncated=example.truncated)
-                if len(example.features) > 1:
+                if len(example.features) > 1 and self.has_windows:
                     counts["windowed"] += 1
                 for feature in example.features:
                     add_feature(feature)
@@ -130,8 +132,11 @@ class ScoredTask(Task):
             message = f"{plan.rows.table.name} has no labels, so there is no score, only agreement with the baseline"
             self.context.warn(Notice(code="no_labels", message=message, remedy="Check dataset.split and columns."))
 
+    def features(self, encoded: Path) -> Features:
+        return Features(encoded, self.model, pad_left=self.pad_left)
+
     def rows(self, encoded: Path, batch_size: int) -> Iterator[Batch]:
-        return Features(encoded, self.model, pad_left=self.pad_left).shuffled(batch_size, self.context.job.seed)
+        return self.features(encoded).shuffled(batch_size, self.context.job.seed)
 
     @property
     def batch_size(self) -> int:
@@ -139,7 +144,7 @@ class ScoredTask(Task):
         return (dataset and dataset.batch_size) or self.default_batch_size
 
     def predict(self, encoded: Path, run: Callable[[Batch], Batch]) -> None:
-        details, features = _details(encoded), Features(encoded, self.model, pad_left=self.pad_left)
+        details, features = _details(encoded), self.features(encoded)
         self.context.progress("scoring", 0, len(features))
         outputs = features.outputs(
             run, self.batch_size, lambda done: self.context.progress("scoring", done, len(features))

@@ -21,7 +21,7 @@ from runner.worker.tasks.scored import Example, Plan, Record, ScoredTask, at_row
 from runner.worker.tasks.scorers import Classes, Numbers, Scorer, Sets
 from runner.worker.tasks.tokenizer import choose_length, save_tokenizer
 
-_LABEL = Role(
+LABEL = Role(
     "label",
     ("target", "class", "classes", "category", "sentiment", "polarity", "gold_label", "score", "rating"),
     lambda values: not is_prose(values),
@@ -52,7 +52,7 @@ class TextClassification(ScoredTask):
         )
 
     def training_targets(self, batch: Batch) -> Batch:
-        random, count = np.random.default_rng(self.context.job.seed), len(batch["input_ids"])
+        random, count = np.random.default_rng(self.context.job.seed), len(next(iter(batch.values())))
         if self.several or self.regression:
             values = random.random((count, self.width), np.float32)
             return {"labels": values.round() if self.several else values}
@@ -61,25 +61,28 @@ class TextClassification(ScoredTask):
     def plan(self, dataset: Dataset, folder: Path, labelled: bool) -> Plan:
         if dataset.stride is not None:
             raise UserError("dataset.stride is for tasks with windows, and a long text is cut instead; remove it")
-        if self.regression and self.width > 1 and labelled:
-            raise UserError(
-                f"{self.model.name} predicts {self.width} numbers, and only one can be scored; remove [dataset]"
-            )
         adapt = partial(self._adapt, dataset)
-        rows = open_rows(self.context, dataset, (TEXT, TEXT_PAIR, _LABEL), labelled=labelled, adapt=adapt)
-        labels = Labels(self.model, dataset, rows.class_names("label"))
-        read = self._reader(rows, labels) if "label" in rows.columns else None
-        for notice in labels.notices():
-            self.context.warn(notice)
+        rows = open_rows(self.context, dataset, (TEXT, TEXT_PAIR, LABEL), labelled=labelled, adapt=adapt)
+        read, details = self.read_labels(rows, Labels(self.model, dataset, rows.class_names("label")), labelled)
         tokenizer, limit = save_tokenizer(self.model, folder)
         length = choose_length(self.model, dataset, limit)
         if length <= tokenizer.num_special_tokens_to_add("text_pair" in rows.columns) + 1:
             raise UserError(f"dataset.max_length = {length} leaves no room for text; raise it")
+        return Plan(rows, bool(read), _examples(rows, read, tokenizer, length), {"max_length": length}, details)
+
+    def read_labels(self, rows: Rows, labels: Labels, labelled: bool) -> tuple[targets.Reader | None, Record]:
+        """What reads a row's label, if there are any, and the plan's details."""
+        if self.regression and self.width > 1 and labelled:
+            raise UserError(
+                f"{self.model.name} predicts {self.width} numbers, and only one can be scored; remove [dataset]"
+            )
+        read = self._reader(rows, labels) if "label" in rows.columns else None
+        for notice in labels.notices():
+            self.context.warn(notice)
         # The data's order says which of two classes is the positive one.
         order = [fold(name) for name in labels.class_names]
         classes = sorted(dict.fromkeys(labels.outputs), key=lambda name: [*order, fold(name)].index(fold(name)))
-        details = {"outputs": labels.outputs, "classes": classes}
-        return Plan(rows, bool(read), _examples(rows, read, tokenizer, length), {"max_length": length}, details)
+        return read, {"outputs": labels.outputs, "classes": classes}
 
     def _adapt(self, dataset: Dataset, table: Table) -> Table:
         return targets.with_flag_columns(table, Labels(self.model, dataset, None).outputs) if self.several else table

@@ -35,6 +35,7 @@ class _Positional(torch.nn.Module):  # type: ignore[misc]
         self.model, self.signature = model, signature
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
+        tensors = tuple(tensor.to(self.model.dtype) if tensor.is_floating_point() else tensor for tensor in tensors)
         returned = self.model(
             **{each.name: tensor for each, tensor in zip(self.signature.inputs, tensors, strict=True)}
         )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from runner.errors import UserError
-from runner.worker.signature import Array, Batch
+from runner.worker.signature import Array, Batch, Signature
 
 _TYPES = {"float": "float32", "double": "float64"}
 
@@ -25,6 +25,19 @@ def feed_for(inputs: Sequence[Any], batch: Batch) -> Batch:
             "export it with one, or use batches of one row"
         )
     return feed
+
+
+def match_outputs(present: list[str], signature: Signature) -> dict[str, str]:
+    """The graph's name for each of the task's outputs. A graph's only output may have any name, but another's."""
+    wanted = [tensor.name for tensor in signature.outputs]
+    if set(wanted) <= set(present):
+        return {name: name for name in wanted}
+    if len(wanted) == len(present) == 1 and "hidden_state" not in present[0]:
+        return {wanted[0]: present[0]}
+    raise UserError(
+        f"the graph's outputs are {', '.join(present)}, but the task needs {', '.join(wanted)}; "
+        "export the model with its head, and with those names"
+    )
 
 
 def _array(declared: Any, batch: Batch) -> Array:

@@ -24,7 +24,7 @@ from runner.worker.backends.onnxruntime.selection import select
 from runner.worker.context import Context
 from runner.worker.signature import Batch
 
-_DEFAULT_BLOCK_SIZE = 32
+DEFAULT_BLOCK_SIZE = 32
 # MatMulNBits may then multiply each block in int8. At other levels a CPU is slower with it than with fp32 weights.
 _INT8_BLOCKS = 4
 
@@ -35,7 +35,7 @@ def quantize(context: Context, settings: Quantization, source: Path, path: Path,
     model = graphs.load(source)
     graphs.tidy(model)
     rewrites.fold_transposed_weights(model.graph)
-    chosen, notices = select(model.graph, settings, _default_operators(context, settings))
+    chosen, notices = select(model.graph, settings, default_operators(context, settings))
     counts = Counter(node.op_type for node in chosen)
     if nodes := _prepare(model, chosen, settings):
         model = _apply(context, model, list(nodes), settings, examples, path.parent)
@@ -53,10 +53,11 @@ def quantize(context: Context, settings: Quantization, source: Path, path: Path,
     }
 
 
-def _default_operators(context: Context, settings: Quantization) -> list[str]:
+def default_operators(context: Context, settings: Quantization) -> list[str]:
     # TensorRT, the only provider that runs static int8 on a GPU, cannot look up rows of an int8 table.
     on_tensorrt = context.device == "cuda" and settings.mode == "static"
-    return ["MatMul", "Gemm"] if on_tensorrt else ["MatMul", "Gemm", "Gather"]
+    # Convolutions have fast int8 kernels only with static scales.
+    return ["MatMul", "Gemm", *["Gather"] * (not on_tensorrt), *["Conv"] * (settings.mode == "static")]
 
 
 def _prepare(model: Any, chosen: list[Any], settings: Quantization) -> dict[Any, str]:
@@ -81,7 +82,7 @@ def _apply(
     if model.opset_imports[""] < 13:
         raise UserError("static quantization needs a graph of opset 13 or later; export it again")
     rewrites.separate_inputs(nodes)
-    ranges = _calibrate(context, model, nodes, settings.calibration, examples, folder)
+    ranges = calibrate(context, model, nodes, settings.calibration, examples, folder)
     quantized = _static(model, nodes, settings, ranges, symmetric=context.device == "cuda")
     graphs.drop_identities(quantized)
     return quantized
@@ -126,7 +127,7 @@ def _weight_only(model: Any, nodes: list[Any], settings: Quantization) -> Any:
     quantizer = MatMulNBitsQuantizer(
         graphs.to_proto(model),
         bits=settings.bits,
-        block_size=settings.block_size or _DEFAULT_BLOCK_SIZE,
+        block_size=settings.block_size or DEFAULT_BLOCK_SIZE,
         is_symmetric=settings.bits == 8,  # With only 16 levels, a zero point is worth its cost.
         accuracy_level=_INT8_BLOCKS,
         nodes_to_exclude=[node.name for node in model.graph if node.name not in names],
@@ -146,7 +147,7 @@ def _shared_arguments(nodes: list[Any], settings: Quantization) -> dict[str, Any
     }
 
 
-def _calibrate(
+def calibrate(
     context: Context, model: Any, nodes: list[Any], settings: Calibration | None, examples: Examples, folder: Path
 ) -> dict[str, Range]:
     assert settings and examples.calibration, "the engine encodes the rows that `calibration_rows` asks for"
@@ -162,12 +163,12 @@ def _calibrate(
         def activations() -> Iterator[Batch]:
             for index, row in enumerate(rows):
                 context.progress("calibrating", index, len(rows))
-                yield dict(zip(names, session.run(names, _feed(session, row)), strict=True))
+                yield dict(zip(names, session.run(names, feed(session, row)), strict=True))
 
         return find_ranges(activations, settings) if names else {}
 
 
-def _feed(session: Any, row: Batch) -> Batch:
+def feed(session: Any, row: Batch) -> Batch:
     inputs = session.get_inputs()
     is_decoder = any(tensor.name.startswith(decoder.PAST) for tensor in inputs)
     return decoder.forward_feeds(session, row) if is_decoder else feed_for(inputs, row)

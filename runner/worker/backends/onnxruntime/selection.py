@@ -24,7 +24,7 @@ def select(graph: Any, settings: Quantization, default_operators: Iterable[str])
         if not any(node.op_type.lower() == name.lower() for node in candidates):
             present = sorted({node.op_type for node in graph if _can_quantize(node)})
             raise UserError(f"the graph has no {name} to quantize; `operators` can name: {', '.join(present)}")
-    excluded = {rule: _matches(graph, rule) for rule in settings.exclude}
+    excluded = {rule: matching_nodes(graph, rule) for rule in settings.exclude}
     chosen = [node for node in candidates if not any(node in nodes for nodes in excluded.values())]
     if not chosen:
         cause = "`exclude` covers them all; narrow it" if candidates else "has the graph been quantized already?"
@@ -53,7 +53,7 @@ def _is_matrix(value: Any) -> bool:
     return tensor is not None and len(tensor.shape) == 2 and tensor.dtype.is_floating_point()
 
 
-def _matches(graph: Any, rule: str) -> set[Any]:
+def matching_nodes(graph: Any, rule: str) -> set[Any]:
     nodes = _KINDS[rule](graph) if rule in _KINDS else {node for node in graph if _is_named(node, rule)}
     if nodes:
         return nodes

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from runner.errors import UserError
 from runner.records import Artifact, Runtime
 from runner.worker.backends.base import Examples, Session
-from runner.worker.backends.onnxruntime.feeds import feed_for
+from runner.worker.backends.onnxruntime.feeds import feed_for, match_outputs
 from runner.worker.backends.onnxruntime.providers import open_session, read_runtime
 from runner.worker.context import Context
 from runner.worker.signature import Batch, Signature
@@ -29,12 +28,12 @@ def load_session(context: Context, artifact: Artifact, signature: Signature) -> 
 def warm_tensorrt(context: Context, artifact: Artifact, signature: Signature, examples: Examples) -> None:
     """TensorRT builds an engine whenever it meets a shape out of its range. That must not happen between timings."""
     session = load_session(context, artifact, signature)
-    shapes = context.job.timing.shapes(generates=signature.stateful)
+    shapes = context.job.timing.shapes(generates=signature.stateful, task=context.model.task)
     for index, shape in enumerate(shapes):
         context.progress("building TensorRT engines", index, len(shapes))
         if shape.sequence_length == "dataset":
             continue
-        batch = examples.synthetic(shape.batch_size, shape.sequence_length)
+        batch = examples.synthetic(shape.batch_size, shape.tokens)
         if shape.new_tokens:
             batch["attention_mask"].fill(1)  # Generation pads on the left only.
             session.bind_generate(batch, shape.new_tokens)(lambda: None)
@@ -48,7 +47,7 @@ class GraphSession(Session):
     def __init__(self, session: Any, runtime: Callable[[], Runtime], device: str, signature: Signature) -> None:
         self._session, self._runtime, self._device = session, runtime, device
         self._inputs = session.get_inputs()
-        self._outputs = _match_outputs([output.name for output in session.get_outputs()], signature)
+        self._outputs = match_outputs([output.name for output in session.get_outputs()], signature)
 
     def runtime(self) -> Runtime:
         return self._runtime()
@@ -82,16 +81,3 @@ def bind_on_device(session: Any, feed: Batch, outputs: list[str], device: str) -
         return binding
 
     return call
-
-
-def _match_outputs(present: list[str], signature: Signature) -> dict[str, str]:
-    """The graph's name for each of the task's outputs. A graph's only output may have any name, but another's."""
-    wanted = [tensor.name for tensor in signature.outputs]
-    if set(wanted) <= set(present):
-        return {name: name for name in wanted}
-    if len(wanted) == len(present) == 1 and "hidden_state" not in present[0]:
-        return {wanted[0]: present[0]}
-    raise UserError(
-        f"the graph's outputs are {', '.join(present)}, but the task needs {', '.join(wanted)}; "
-        "export the model with its head, and with those names"
-    )

@@ -13,7 +13,7 @@ from runner.worker.backends.base import Examples
 from runner.worker.backends.onnxruntime import graphs
 from runner.worker.backends.onnxruntime.decoder import forward_feeds
 from runner.worker.backends.onnxruntime.feeds import feed_for
-from runner.worker.backends.onnxruntime.selection import _matches as matching_nodes
+from runner.worker.backends.onnxruntime.selection import matching_nodes
 from runner.worker.backends.openvino.ports import Ports
 from runner.worker.context import Context
 from runner.worker.signature import Batch, Signature

@@ -11,8 +11,7 @@ import openvino as ov
 from runner.errors import UserError
 from runner.records import Artifact, Runtime
 from runner.worker.backends.base import Session
-from runner.worker.backends.onnxruntime.feeds import feed_for
-from runner.worker.backends.onnxruntime.session import _match_outputs as match_outputs
+from runner.worker.backends.onnxruntime.feeds import feed_for, match_outputs
 from runner.worker.backends.openvino.artifacts import PRECISIONS
 from runner.worker.backends.openvino.convert import cause_of
 from runner.worker.backends.openvino.ports import Ports, output_name

@@ -12,7 +12,7 @@ from runner.spec.timing import Shape
 from runner.worker.backends.base import Examples
 from runner.worker.backends.compilers import compiler_folder
 from runner.worker.context import Context, versions
-from runner.worker.signature import Signature
+from runner.worker.signature import Batch, Signature
 
 # A graph for any shape is still compiled again for a batch of one, an empty cache and the like.
 _SPARE_GRAPHS = 32
@@ -63,7 +63,8 @@ def warm_compiler(context: Context, signature: Signature, examples: Examples) ->
     for index, shape in enumerate(shapes):
         context.progress("compiling", index, len(shapes))
         batch = examples.synthetic(*_size(shape))
-        batch["attention_mask"].fill(1)  # Timed rows have no padding.
+        if "attention_mask" in batch:
+            batch["attention_mask"].fill(1)  # Timed rows have no padding.
         if shape.new_tokens:
             session.bind_generate(batch, shape.new_tokens)(lambda: None)
         else:
@@ -80,8 +81,15 @@ def _folder(context: Context) -> Path:
 
 
 def _fixed_shapes(context: Context, *, generates: bool) -> list[Shape]:
-    return [shape for shape in context.job.timing.shapes(generates=generates) if shape.sequence_length != "dataset"]
+    shapes = context.job.timing.shapes(generates=generates, task=context.model.task)
+    return [shape for shape in shapes if shape.sequence_length != "dataset"]
 
 
 def _size(shape: Shape) -> tuple[int, int]:
-    return shape.batch_size, int(shape.sequence_length)
+    return shape.batch_size, shape.tokens
+
+
+def size_of(batch: Batch) -> tuple[int, int]:
+    """Its key among the versions that `compile_model` returns."""
+    first = next(iter(batch.values()))
+    return len(first), first.shape[1] if "input_ids" in batch else 1

@@ -10,7 +10,7 @@ from runner.worker.backends.base import Session
 from runner.worker.backends.pytorch import compiling
 from runner.worker.backends.pytorch.runtime import allocator_peaks, configure, read_runtime
 from runner.worker.context import Context
-from runner.worker.modeling import load_model
+from runner.worker.modeling import as_tensors, load_model
 from runner.worker.signature import Array, Batch, Signature
 
 
@@ -34,7 +34,7 @@ class TorchSession(Session):
 
     def bind(self, batch: Batch) -> Callable[[], Any]:
         inputs = self._inputs(batch)
-        model = self._by_shape.get(next(iter(batch.values())).shape, self.model)
+        model = self._by_shape.get(compiling.size_of(batch), self.model)
         guard, on_gpu = self._guard, self._device == "cuda"
 
         def call() -> Any:
@@ -63,7 +63,7 @@ class TorchSession(Session):
         return allocator_peaks(self._device)
 
     def _inputs(self, batch: Batch) -> dict[str, Any]:
-        inputs = {name: torch.tensor(array, device=self._device) for name, array in batch.items()}
+        inputs = as_tensors(batch, self._device, self.model.dtype)
         if self._signature.stateful:
             inputs["use_cache"] = False
             # Padding on the left must not shift the positions of the tokens after it.
