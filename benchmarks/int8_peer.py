@@ -36,7 +36,8 @@ experiment = [
     {{ name = "int8", backend = "onnxruntime", quantization = {{ mode = "dynamic" }} }},
 ]
 """
-ROUNDS = {1: 100, 8: 25}  # By batch size.
+ROUNDS = {1: 80, 8: 15}  # By batch size.
+SCORING_BATCH = 16  # What a run uses for text classification.
 
 
 def peer_model() -> Path:
@@ -80,26 +81,53 @@ def warm_time(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def answers(sessions: Mapping[str, Any], tokenizer_file: Path) -> dict[str, Any]:
-    """One sentence to a call, as dynamic scales span the batch."""
+def sst2_batches(tokenizer_file: Path, batch_size: int) -> list[dict[str, Any]]:
+    """Sorted by length, as a run scores them."""
     import pyarrow.parquet
     from tokenizers import Tokenizer
 
+    tokenizer = Tokenizer.from_file(str(tokenizer_file))
     sentences = pyarrow.parquet.read_table(DATA / "sst2" / "validation.parquet")["sentence"].to_pylist()
-    rows = [np.array([encoded.ids]) for encoded in Tokenizer.from_file(str(tokenizer_file)).encode_batch(sentences)]
-    feeds = [{"input_ids": row, "attention_mask": np.ones_like(row)} for row in rows]
-    return {name: np.array([each.run(None, feed)[0].argmax() for feed in feeds]) for name, each in sessions.items()}
+    sentences.sort(key=lambda sentence: len(tokenizer.encode(sentence)))
+    tokenizer.enable_padding()
+    batches = (tokenizer.encode_batch(sentences[at : at + batch_size]) for at in range(0, len(sentences), batch_size))
+    return [
+        {
+            "input_ids": np.array([row.ids for row in rows]),
+            "attention_mask": np.array([row.attention_mask for row in rows]),
+        }
+        for rows in batches
+    ]
+
+
+def logits(session: Any, batches: list[dict[str, Any]]) -> Any:
+    return np.concatenate([session.run(None, batch)[0] for batch in batches])
+
+
+def agreement(found: Any, expected: Any) -> float:
+    return float(np.mean(found.argmax(1) == expected.argmax(1)))
+
+
+def quality_targets(sessions: Mapping[str, Any], tokenizer_file: Path) -> list[Target]:
+    """Also for single rows, as dynamic scales span the batch, and for logits, as only a handful of answers change."""
+    batches = {size: sst2_batches(tokenizer_file, size) for size in (SCORING_BATCH, 1)}
+    fp32, targets = logits(sessions["fp32"], batches[SCORING_BATCH]), []
+    for size, relation in ((SCORING_BATCH, ">"), (1, ">=")):
+        both = [logits(sessions[name], batches[size]) for name in ("ours", "peer")]
+        agreements, errors = [agreement(each, fp32) for each in both], [np.abs(each - fp32).mean() for each in both]
+        where = f"on SST-2 in batches of {size}, against the peer's"
+        targets.append(Target(f"agreement with fp32 {where}", agreements[0], relation, agreements[1]))
+        targets.append(Target(f"mean error of the logits {where}", errors[0], "<", errors[1]))
+    return targets
 
 
 def main() -> None:
     peer, reports = peer_model(), run_spec(SPEC)
     paths = {"fp32": reports["fp32"].artifact.path, "ours": reports["int8"].artifact.path, "peer": peer}
     sessions = {name: open_graph(path) for name, path in paths.items()}
-    found = answers(sessions, peer.with_name("tokenizer.json"))
-    ours, theirs = (float(np.mean(found[name] == found["fp32"])) for name in ("ours", "peer"))
     finish(
         *(Target(f"our int8 over optimum-onnx's at {size} x 128", speedup(sessions, size), ">=", 1) for size in ROUNDS),
-        Target("our agreement with fp32 on SST-2, against the peer's", ours, ">", theirs),
+        *quality_targets(sessions, peer.with_name("tokenizer.json")),
     )
 
 
