@@ -8,6 +8,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from runner.paths import cache_root
 from runner.results.report import Report
 from runner.results.store import find_reports, load_report
 
@@ -52,3 +53,13 @@ def run_spec(toml: str, *flags: str, launcher: str = "process") -> dict[str, Rep
         if done.returncode:
             sys.exit(f"the run failed:\n{done.stdout}{done.stderr}")
         return {report.experiment: report for report in map(load_report, find_reports(results))}
+
+
+def peer_python(name: str, *packages: str) -> Path:
+    """The Python of an environment that holds another tool, installed from its packages on first use."""
+    home = cache_root() / "peers" / name
+    if not (home / "installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", home], check=True)
+        subprocess.run([home / "bin" / "pip", "install", "--quiet", "torch==2.13.0", *packages], check=True)
+        (home / "installed").touch()
+    return home / "bin" / "python"

@@ -35,9 +35,11 @@ sweep = {{ timeout = {list(range(1000, 1000 + experiments))} }}
 
 
 def start(folder: Path, *flags: str) -> subprocess.Popen[bytes]:
-    command = [sys.executable, "-m", "runner", "run", "spec.toml", "--launcher", "process", *flags]
+    command = ["env", "--default-signal=INT", sys.executable, "-m", "runner", "run", "spec.toml", "--launcher=process"]
     marked = os.environ | {"ENDURANCE": str(folder)}
-    return subprocess.Popen(command, cwd=folder, env=marked, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    return subprocess.Popen(
+        [*command, *flags], cwd=folder, env=marked, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
 
 
 def survivors(folder: Path) -> int:

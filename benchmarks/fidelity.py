@@ -97,7 +97,7 @@ def targets(launcher: str) -> list[Target]:
                 shape.phases["forward"].latency.p50_ms,
                 median(bare.times[report.backend, shape.sequence_length]),
             )
-            name = f"{launcher}, {report.backend}, 1 x {shape.sequence_length}: {ours:.2f} ms against {theirs:.2f}, % apart"
+            name = f"{launcher} {report.backend} 1x{shape.sequence_length}: {ours:.2f} / {theirs:.2f} ms, % apart"
             found.append(Target(name, 100 * abs(ours / theirs - 1), "<=", 3))
     return found
 

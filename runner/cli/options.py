@@ -1,6 +1,11 @@
 """The arguments that several commands share."""
 
+from pathlib import Path
+from typing import get_args
+
 import click
+
+from runner.spec.launcher import Launcher
 
 specs = click.argument("names", metavar="SPEC...", nargs=-1, required=True)
 sets = click.option(
@@ -11,4 +16,16 @@ only = click.option(
     multiple=True,
     metavar="EXPERIMENT",
     help="Keep only this experiment (a name or a glob). Repeatable; the first one left is the baseline.",
+)
+launcher = click.option(
+    "--launcher",
+    type=click.Choice(get_args(Launcher.model_fields["name"].annotation), case_sensitive=False),
+    help="Where workers run. Default: the spec's, else auto.",
+)
+results = click.option(
+    "--results",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="results",
+    show_default=True,
+    help="The folder for reports and the leaderboard.",
 )

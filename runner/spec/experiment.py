@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from runner.spec.dataset import Part
 from runner.spec.fields import Count, Device, Dtype, Location, Lower, Table, Text, is_local
 from runner.spec.gate import Gate
 
@@ -53,4 +54,5 @@ class CalibrationRows(Table):
 
     path: Location | None = Field(None, description="A Hub id, folder or file. Default: the spec's dataset.")
     split: Text | None = Field(None, description="The split. Default: `train` where there is one.")
+    part: Part | None = Field(None, description="Take them from this stretch only, as `dataset.part` does.")
     samples: Count = Field(128, description="How many rows, as a seeded sample.")

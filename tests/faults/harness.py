@@ -1,6 +1,5 @@
 """Runs the real command in the background, so that a test can harm it or its workers."""
 
-import os
 import subprocess
 import sys
 import threading
@@ -26,13 +25,12 @@ def until(condition, what):
 class Host:
     """`engine` is None for the process launcher."""
 
-    def __init__(self, spec, results, engine, *flags, environment=None):
+    def __init__(self, spec, results, engine, *flags):
         self.results, self.engine, self.output, self._seen = results, engine, "", set()
         launcher = "docker" if engine else "process"
         command = [sys.executable, "-m", "runner", "run", spec, "--results", results, "--launcher", launcher, *flags]
-        self.process = subprocess.Popen(
-            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=os.environ | (environment or {})
-        )
+        command = ["env", "--default-signal=INT", *command]  # A shell's background job inherits a deaf ear for it.
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 

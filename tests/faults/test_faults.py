@@ -42,12 +42,10 @@ def earlier(request, tiny_bert, tmp_path_factory):
 def start(earlier, tmp_path):
     hosts = []
 
-    def start(*flags, results=tmp_path / "results", environment=None):
+    def start(*flags, results=tmp_path / "results"):
         if not (results / "spec").exists():
             shutil.copytree(earlier.results, results, dirs_exist_ok=True)
-        hosts.append(
-            Host(earlier.results.with_name("spec.toml"), results, earlier.engine, *flags, environment=environment)
-        )
+        hosts.append(Host(earlier.results.with_name("spec.toml"), results, earlier.engine, *flags))
         return hosts[-1]
 
     yield start

@@ -8,12 +8,17 @@ from runner.worker.backends import backend_for
 from runner.worker.backends.base import Examples
 from runner.worker.context import Context
 from runner.worker.tasks import task_for
+from runner.worker.tasks.base import Task
 
 
 def run(context: Context) -> dict[str, Any]:
-    task, calibration = task_for(context), context.assignment.calibration
-    examples = Examples(
+    task = task_for(context)
+    return backend_for(context).build(task.signature(), examples_for(context, task)).model_dump()
+
+
+def examples_for(context: Context, task: Task) -> Examples:
+    calibration = context.assignment.calibration
+    return Examples(
         synthetic=lambda rows, length: task.synthetic(rows, length, padded=rows > 1),
         calibration=partial(task.rows, Path(calibration), 1) if calibration else None,
     )
-    return backend_for(context).build(task.signature(), examples).model_dump()
