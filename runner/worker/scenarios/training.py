@@ -15,10 +15,11 @@ from runner.spec.timing import Shape
 from runner.worker.backends.pytorch.compiling import prepare_compiler
 from runner.worker.backends.pytorch.runtime import allocator_peaks, configure, read_runtime
 from runner.worker.context import Context
-from runner.worker.modeling import DTYPES, load_model
+from runner.worker.modeling import DTYPES, as_tensors, load_model
 from runner.worker.scenarios.base import Scenario, Step
 from runner.worker.signature import Batch
 from runner.worker.tasks import task_for
+from runner.worker.tasks.feature_extraction import STATES, TARGETS
 from runner.worker.trackers import clock
 
 # Any rate costs the same. At a usual one the model would learn its one batch by heart, and gradients near zero
@@ -68,7 +69,7 @@ class Training(Scenario):
                 f"gradient_accumulation = {count} cannot split a batch of {shape.batch_size}; "
                 "timing.batch_size is the rows of a whole step, so raise it"
             )
-        parts = self._parts(self._task.synthetic(shape.batch_size, int(shape.sequence_length)))
+        parts = self._parts(self._task.synthetic(shape.batch_size, shape.tokens))
         return _TrainStep(partial(self._time_update, parts), shape.batch_size)
 
     def _time_update(self, parts: Sequence[Part]) -> float:
@@ -88,7 +89,7 @@ class Training(Scenario):
         total = 0
         for inputs, share in parts:
             with self._autocast():
-                loss = self._forward(**inputs).loss * share
+                loss = self._loss(inputs) * share
             self._scaler.scale(loss).backward()
             total = total + loss.detach()
         self._scaler.step(self.optimizer)
@@ -97,15 +98,23 @@ class Training(Scenario):
         self._wait()
         return total
 
+    def _loss(self, inputs: dict[str, Any]) -> Any:
+        if TARGETS not in inputs:
+            return self._forward(**inputs).loss
+        states = self._forward(**{name: tensor for name, tensor in inputs.items() if name != TARGETS})[STATES]
+        return (states.mean(dim=1) - inputs[TARGETS]).square().mean()
+
     def _autocast(self) -> Any:
         dtype = DTYPES.get(self._options.mixed_precision or "")
         return torch.autocast(self._context.device, dtype, enabled=dtype is not None)
 
     def _parts(self, batch: Batch) -> list[Part]:
-        whole, rows = batch | self._task.training_targets(batch), len(batch["input_ids"])
+        whole, rows = batch | self._task.training_targets(batch), len(next(iter(batch.values())))
         parts = []
         for part in np.array_split(np.arange(rows), self._options.gradient_accumulation):
-            tensors = {name: torch.tensor(array[part], device=self._context.device) for name, array in whole.items()}
+            tensors = as_tensors(
+                {name: array[part] for name, array in whole.items()}, self._context.device, self.model.dtype
+            )
             parts.append((tensors, len(part) / rows))
         self._wait()
         return parts

@@ -14,7 +14,7 @@ from transformers import DynamicCache
 from transformers.pytorch_utils import Conv1D
 
 from runner.errors import UserError
-from runner.worker.backends.onnxruntime.decoder import PAST, PRESENT, decode_feeds, prefill_feeds
+from runner.worker.backends.onnxruntime.decoder_feeds import PAST, PRESENT, decode_feeds, prefill_feeds
 from runner.worker.backends.onnxruntime.providers import plain_session
 from runner.worker.context import Context
 from runner.worker.signature import Array, Batch, Signature

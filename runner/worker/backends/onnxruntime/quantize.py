@@ -16,7 +16,7 @@ from onnxruntime.quantization.onnx_quantizer import ONNXQuantizer
 from runner.errors import UserError
 from runner.spec.onnxruntime import Calibration, Quantization
 from runner.worker.backends.base import Examples
-from runner.worker.backends.onnxruntime import decoder, graphs, rewrites
+from runner.worker.backends.onnxruntime import decoder_feeds, graphs, rewrites
 from runner.worker.backends.onnxruntime.calibration import Range, find_ranges
 from runner.worker.backends.onnxruntime.feeds import feed_for
 from runner.worker.backends.onnxruntime.providers import plain_session
@@ -170,8 +170,8 @@ def calibrate(
 
 def feed(session: Any, row: Batch) -> Batch:
     inputs = session.get_inputs()
-    is_decoder = any(tensor.name.startswith(decoder.PAST) for tensor in inputs)
-    return decoder.forward_feeds(session, row) if is_decoder else feed_for(inputs, row)
+    is_decoder = any(tensor.name.startswith(decoder_feeds.PAST) for tensor in inputs)
+    return decoder_feeds.forward_feeds(session, row) if is_decoder else feed_for(inputs, row)
 
 
 def _passed_over(graph: Any, nodes: Iterable[Any]) -> Iterator[Any]:

@@ -1,4 +1,4 @@
-"""Runs an exported decoder, whose inputs and outputs `onnxruntime.decoder` describes."""
+"""Runs an exported decoder, whose inputs and outputs `decoder_feeds` describes."""
 
 from collections.abc import Callable
 from itertools import cycle
@@ -7,26 +7,25 @@ from typing import Any
 import numpy as np
 
 from runner.records import Artifact
-from runner.worker.backends.onnxruntime.decoder import (
+from runner.worker.backends.onnxruntime.decoder_feeds import (
     PAST,
     PRESENT,
     decode_feeds,
     forward_feeds,
+    past_inputs,
     prefill_feeds,
 )
+from runner.worker.backends.openvino.ports import Ports
 from runner.worker.backends.openvino.session import GraphSession, as_tensors
 from runner.worker.signature import Array, Batch, Signature
 
 
 class DecoderSession(GraphSession):
     def __init__(self, compiled: Any, artifact: Artifact, signature: Signature) -> None:
+        past = past_inputs(Ports(compiled))
         super().__init__(compiled, artifact, signature)
         self._inputs = {port.name for port in self.ports.get_inputs()}
-        self._cache = {
-            name: self.outputs.index(PRESENT + name.removeprefix(PAST))
-            for name in self._inputs
-            if name.startswith(PAST)
-        }
+        self._cache = {name: self.outputs.index(PRESENT + name.removeprefix(PAST)) for name in past}
         self._token = self.outputs.index("next_token")
         # A step reads the cache where the last one wrote it. With two requests in turn, nothing is copied.
         self._requests = (self.request, compiled.create_infer_request())

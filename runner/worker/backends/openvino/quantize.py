@@ -11,7 +11,7 @@ from runner.errors import UserError
 from runner.spec.openvino import NncfQuantization
 from runner.worker.backends.base import Examples
 from runner.worker.backends.onnxruntime import graphs
-from runner.worker.backends.onnxruntime.decoder import forward_feeds
+from runner.worker.backends.onnxruntime.decoder_feeds import forward_feeds
 from runner.worker.backends.onnxruntime.feeds import feed_for
 from runner.worker.backends.onnxruntime.selection import matching_nodes
 from runner.worker.backends.openvino.ports import Ports
