@@ -51,7 +51,9 @@ def classify(folder, texts):
     for rows in batches(list(map(len, encoded)), figures["scoring"]["batch_size"]):
         for row in rows:
             encoded[row].pad(len(encoded[rows[0]]), pad_id=config.get("pad_token_id") or 0)
-        logits = run({name: np.array([getattr(encoded[row], fields[name]) for row in rows], np.int64) for name in names})
+        logits = run(
+            {name: np.array([getattr(encoded[row], fields[name]) for row in rows], np.int64) for name in names}
+        )
         answers.update(zip(rows, logits.argmax(axis=1), strict=True))
     return [labels[answers[row]] for row in range(len(texts))]
 

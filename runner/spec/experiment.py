@@ -2,11 +2,20 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, ValidationInfo
 
 from runner.spec.dataset import Part
-from runner.spec.fields import Count, Device, Dtype, Location, Lower, Table, Text, is_local
+from runner.spec.fields import Count, Device, Dtype, Location, Lower, Table, Text, existing_path, is_local
 from runner.spec.gate import Gate
+
+
+def is_sif(image: str) -> bool:
+    return image.lower().endswith(".sif")
+
+
+def _locate_image(image: str, info: ValidationInfo) -> str:
+    """A SIF file is a path like any other; the rest are names that Docker knows."""
+    return existing_path(image, info) if is_sif(image) else image
 
 
 class Experiment(Table):
@@ -25,7 +34,9 @@ class Experiment(Table):
     timeout: float | None = Field(
         None, gt=0, le=10**6, description="Seconds that any one stage may take. Default: each stage's own limit."
     )
-    image: Text | None = Field(None, description="A container image to use instead of ours.")
+    image: Annotated[Text, AfterValidator(_locate_image)] | None = Field(
+        None, description="A container image to use instead of ours: a name for Docker, or a `.sif` file for Apptainer."
+    )
     gate: Gate | None = Field(None, description="Overrides keys of the spec's `[gate]`.")
 
     @property

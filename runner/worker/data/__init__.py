@@ -45,4 +45,5 @@ def calibration_data(job: Job) -> CalibrationData | None:
     if job.dataset and path == job.dataset.path:
         inherited |= {"config", "revision", "encoding", "header"}
     shared = {key: getattr(job.dataset, key) for key in inherited} if job.dataset else {}
-    return CalibrationData.model_construct(path=path, split=rows.split, limit=rows.samples, shuffle=True, **shared)
+    sample = {"part": rows.part, "limit": rows.samples, "shuffle": True}
+    return CalibrationData.model_construct(path=path, split=rows.split, **sample, **shared)

@@ -1,0 +1,128 @@
+"""`runner tune`."""
+
+import math
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import click
+from rich.console import Console
+
+from runner.cli import EXIT_FAILED, EXIT_GATE, options
+from runner.cli.run import treat_termination_as_interruption
+from runner.cli.terminal import terminal_progress
+from runner.cli.tune_summary import print_outcome
+from runner.errors import UserError
+from runner.results import wording
+from runner.results.leaderboard import update_leaderboard
+from runner.spec.gate import Gate
+from runner.spec.load import load_specs
+from runner.tuning.tune import DEFAULT_MAX_SCORE_DROP, Outcome, Tuning
+
+_UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def _seconds(context: click.Context, parameter: click.Parameter, text: str) -> float:
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(s|m|min|h|)", text.strip().lower())
+    if not found or not 0 < (seconds := float(found[1]) * _UNITS[found[2]]) < math.inf:
+        raise click.BadParameter("give seconds, or a time with its unit, such as 90s, 10m or 1.5h")
+    return seconds
+
+
+def _share(context: click.Context, parameter: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 <= value <= 1 - 1e-9 * (parameter.name == "max_score_drop"):
+        raise click.BadParameter("give a share between 0 and 1, not a percentage: 0.01 is one point")
+    return value
+
+
+@click.command("tune")
+@click.argument("name", metavar="SPEC")
+@click.option(
+    "--max-score-drop",
+    type=float,
+    callback=_share,
+    help=f"The loss that you accept; 0.01 is a point of accuracy. Default: the gate's, else {DEFAULT_MAX_SCORE_DROP}.",
+)
+@click.option(
+    "--min-agreement", type=float, callback=_share, help="The least share of answers equal to the baseline's."
+)
+@click.option("--strict", is_flag=True, help="Demand that the whole 95% interval lies within the budget.")
+@click.option(
+    "--time-budget",
+    default="10m",
+    show_default=True,
+    metavar="TIME",
+    callback=_seconds,
+    help="For searching and confirming, such as 90s, 10m or 1h.",
+)
+@click.option("--only", multiple=True, metavar="RECIPE", help="Try only this recipe, backend or glob. Repeatable.")
+@click.option("--list", "list_only", is_flag=True, help="List the recipes for this machine, and start nothing.")
+@click.option(
+    "--output",
+    type=click.Path(path_type=Path),
+    help="A new or empty folder for the model to ship. Default: tuned/SPEC/RUN.",
+)
+@options.sets
+@options.launcher
+@options.results
+def command(
+    name: str,
+    max_score_drop: float | None,
+    min_agreement: float | None,
+    strict: bool,
+    time_budget: float,
+    only: tuple[str, ...],
+    list_only: bool,
+    output: Path | None,
+    sets: tuple[str, ...],
+    launcher: str | None,
+    results: Path,
+) -> None:
+    """Find the fastest way to run a spec's model within a quality budget, and write a folder to ship.
+
+    It searches on one half of the spec's dataset and confirms on the other, against the first experiment. The exit
+    code is 3 if nothing qualifies, 1 if the baseline or every candidate failed, 2 for a fault in the command or the
+    spec, and 130 if interrupted.
+    """
+    treat_termination_as_interruption()
+    spec, *others = load_specs(name, sets)
+    if others:
+        raise UserError(f"the `sweep` of {name} makes {len(others) + 1} specs, and tune takes one; choose with --set")
+    if launcher:
+        spec = spec.model_copy(update={"launcher": spec.launcher.model_copy(update={"name": launcher})})
+    limits = {"max_score_drop": max_score_drop, "min_agreement": min_agreement}
+    if given := {key: limit for key, limit in limits.items() if limit is not None}:
+        spec = spec.model_copy(update={"gate": (spec.gate or Gate()).model_copy(update=given)})
+    with terminal_progress() as progress:
+        tuning = Tuning(spec, results, output, only, time_budget, strict, progress)
+        if list_only:
+            _list(tuning)
+            return
+        try:
+            outcome = tuning.conduct()
+        except KeyboardInterrupt:
+            progress.note("what was built is cached, so the same command will get this far sooner")
+            with suppress(OSError):
+                update_leaderboard(results)
+            raise
+        progress.clear()
+        print_outcome(Console(), outcome, results)
+        if outcome.reports:
+            progress.note(f"leaderboard: {update_leaderboard(results)}")
+    sys.exit(_exit_code(outcome))
+
+
+def _list(tuning: Tuning) -> None:
+    for recipe in tuning.recipes:
+        click.echo(wording.plain(recipe.name))
+    for name, reason in tuning.left_out.items():
+        tuning.progress.note(f"{name} is left out: {reason}")
+
+
+def _exit_code(outcome: Outcome) -> int:
+    if outcome.shipped:
+        return 0
+    fates = {attempt.fate for attempt in outcome.attempts}
+    crashed = outcome.reports[1:] and all(each.status not in ("ok", "interrupted") for each in outcome.reports[1:])
+    return EXIT_FAILED if outcome.failure or crashed or (fates and fates <= {"failed", "left out"}) else EXIT_GATE

@@ -1,0 +1,124 @@
+"""What `runner tune` ends with: the search, the confirmed figures, and what to ship."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from runner.cli.summary import print_comparison
+from runner.results import wording
+from runner.results.gates import describe
+from runner.results.report import Report
+from runner.results.rows import main_rows
+from runner.tuning import ship
+from runner.tuning.goal import Goal, Loss
+from runner.tuning.search import Attempt
+from runner.tuning.tune import Outcome
+
+
+def print_outcome(console: Console, outcome: Outcome, results: Path) -> None:
+    def say(text: str, style: str = "") -> None:
+        console.print(Text(wording.plain(text), style), soft_wrap=True)
+
+    if measured := [attempt for attempt in outcome.attempts if attempt.speedup is not None]:
+        console.print()
+        say("The search: rough figures from its half of the rows, not results", "bold")
+        console.print(_search_table(measured))
+    for line in _not_measured(outcome.attempts):
+        say(line)
+    if any(attempt.fate == "failed" for attempt in outcome.attempts) or (outcome.failure and not outcome.reports):
+        say(f"Logs: {outcome.folder / 'search'}")
+    if outcome.reports:
+        print_comparison(console, outcome.reports, results, advice=False)
+    console.print()
+    winner = outcome.verdict.winner
+    say(_headline(winner) if winner else _nothing(outcome), "bold green" if winner else "bold")
+    for line in _details(outcome, len(measured)):
+        say(line)
+
+
+def _search_table(attempts: list[Attempt]) -> Table:
+    table = Table(box=None, pad_edge=False)
+    table.add_column("Candidate", overflow="fold")
+    for header in ("Speed", "Drop", "Agree", "On"):
+        table.add_column(header, justify="right", no_wrap=True)
+    table.add_column("Outcome", no_wrap=True)
+    for attempt in attempts:
+        loss = attempt.loss or Loss(0)
+        drop = f"{loss.drop.value + 0.0:.4f}" if loss.drop else ""
+        agreement = f"{loss.agreement.value:.1%}" if loss.agreement else ""
+        cells = (f"~{attempt.speedup:.1f}x", drop, agreement, f"{loss.examples:,}" if loss.examples else "")
+        table.add_row(Text(wording.plain(attempt.recipe.label)), *cells, attempt.fate)
+    return table
+
+
+def _not_measured(attempts: list[Attempt]) -> Iterator[str]:
+    alike = defaultdict(list)
+    for attempt in attempts:
+        if attempt.reason or attempt.fate == "out of time":
+            alike[attempt.fate, attempt.reason].append(attempt.recipe.label)
+    for (fate, reason), labels in alike.items():
+        yield f"{fate.capitalize()}: {', '.join(labels)}" + (f" ({reason})" if reason else "")
+
+
+def _headline(winner: Report) -> str:
+    rows = main_rows(winner)
+    speeds = [wording.speedup_phrase(row, f" at {wording.shape_name(row | {'phase': None})}") for row in rows]
+    return (
+        f"Ship {winner.experiment}: {'; '.join([*speeds, wording.quality_phrase(rows[0]) or 'quality not compared'])}."
+    )
+
+
+def _nothing(outcome: Outcome) -> str:
+    if outcome.failure:
+        return f"Nothing was tuned, as the baseline did not run. {outcome.failure}"
+    if outcome.out_of_time and not (outcome.reports and all(each.status == "ok" for each in outcome.reports)):
+        return "Nothing qualifies: the time ran out before a candidate was confirmed."
+    if outcome.reports:
+        return "Nothing qualifies on the held-out rows, so keep the baseline."
+    if all(attempt.speedup is None for attempt in outcome.attempts):
+        return "Nothing qualifies: no candidate could be run."
+    return "Nothing qualifies: no candidate is both faster than the baseline and within the budget."
+
+
+def _details(outcome: Outcome, measured: int) -> Iterator[str]:
+    winner, finalists = outcome.verdict.winner, outcome.reports[1:]
+    if winner:
+        yield from _certainty(outcome.goal, winner)
+    for report in finalists:
+        if objection := outcome.verdict.objections.get(report.experiment):
+            yield f"{report.experiment} {objection}."
+            if not winner and outcome.goal.is_likely(loss := Loss.of(report)) and not outcome.goal.is_sure(loss):
+                yield _to_be_sure(outcome.goal, report)
+    if measured:
+        minutes, seconds = divmod(round(outcome.seconds), 60)
+        tried = f"{measured} in the search, and {len(finalists)} on the held-out rows"
+        yield f"Candidates tried: {tried}. It took {minutes} min {seconds} s."
+    if outcome.out_of_time:
+        yield "--time-budget cut it short. What was built is cached, so a second run gets further."
+    if outcome.shipped:
+        yield f"Folder to ship: {outcome.shipped}"
+        yield f"Spec that reproduces it: {outcome.shipped / ship.SPEC}"
+
+
+def _certainty(goal: Goal, winner: Report) -> Iterator[str]:
+    loss = Loss.of(winner)
+    limits = (("score drop", loss.drop, goal.max_score_drop), ("agreement", loss.agreement, goal.min_agreement))
+    for what, estimate, limit in limits:
+        if estimate and limit is not None:
+            yield f"Held-out {what}: {describe(estimate, lambda value: f'{value + 0.0:.4f}')}; the limit is {limit:g}."
+    yield "The whole 95% interval is within the budget." if goal.is_sure(loss) else _to_be_sure(goal, winner)
+
+
+def _to_be_sure(goal: Goal, report: Report) -> str:
+    loss, unit = Loss.of(report), "tokens" if report.task == "text-generation" else "rows"
+    start = f"{loss.examples:,} held-out {unit} cannot rule out a loss beyond the budget"
+    if (needed := goal.examples_to_be_sure(loss)) is None:
+        return f"{start}, and no number would: the estimate lies on the limit."
+    step = 10 ** max(0, len(str(needed)) - 2)
+    needed = math.ceil(needed / step) * step
+    return f"{start}; about {needed:,} would ({2 * needed:,} in the dataset), if the estimate holds."

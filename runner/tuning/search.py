@@ -1,0 +1,186 @@
+"""Decides what to measure next, and which candidates go on to the held-out rows. It measures nothing itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from runner.results.speed import REAL
+from runner.tuning.deadline import OutOfTimeError
+from runner.tuning.goal import Goal, Loss
+from runner.tuning.recipes import Recipe
+
+# Each more that is tried on the held-out rows is one more chance to pass by luck.
+MOST_FINALISTS = 3
+# Excluding layers costs speed and many builds, so it must have this much of a lead to work with.
+_LEAD_TO_REPAIR = 1.15
+
+Fate = Literal["within budget", "over budget", "too slow", "failed", "left out", "out of time"]
+
+
+class FailedError(Exception):
+    """A candidate could not be built or run."""
+
+
+class UnavailableError(FailedError):
+    """A candidate's backend cannot be had."""
+
+
+class Lab(Protocol):
+    """Measures on the search's rows. Any call may raise FailedError or OutOfTimeError."""
+
+    def reserve_time(self, finalists: Sequence[Recipe]) -> None:
+        """Keep back what confirming these will take."""
+
+    def speedup(self, recipe: Recipe) -> float:
+        """A quick figure, over the baseline."""
+
+    def screen(self, recipe: Recipe) -> Loss | None:
+        """On a few rows; None if there are hardly more than a few."""
+
+    def score(self, recipe: Recipe) -> Loss: ...
+
+    def rank(self, recipe: Recipe) -> list[str]:
+        """The layers that it quantizes, the most harmful first."""
+
+
+@dataclass
+class Attempt:
+    recipe: Recipe
+    fate: Fate = "out of time"
+    speedup: float | None = None
+    loss: Loss | None = None
+    reason: str = ""
+
+
+class Search:
+    def __init__(self, lab: Lab, goal: Goal) -> None:
+        self._lab, self._goal = lab, goal
+        self.attempts: list[Attempt] = []
+        self.out_of_time = False
+
+    def run(self, recipes: Sequence[Recipe]) -> None:
+        try:
+            for recipe in recipes:
+                if not recipe.last_resort:
+                    self._try(recipe)
+            for attempt in sorted(self.attempts, key=lambda attempt: -(attempt.speedup or 0)):
+                self._exclude_layers(attempt)
+            for recipe in recipes:
+                if recipe.last_resort:
+                    self._try_last_resort(recipe)
+        except OutOfTimeError:
+            self.out_of_time = True
+            begun = {attempt.recipe.label for attempt in self.attempts}
+            self.attempts += [Attempt(recipe) for recipe in recipes if recipe.label not in begun]
+
+    def finalists(self) -> list[Attempt]:
+        """The fastest within the budget, then those to fall back on should the held-out rows disagree."""
+        if chosen := self._leaders(self.attempts):
+            return chosen
+        # Only --strict leaves any here. The held-out rows may settle what the search's rows could not.
+        likely = [(a.loss.risk, index) for index, a in enumerate(self.attempts) if self._is_likely(a) and a.loss]
+        return [self.attempts[min(likely)[1]]] if likely else []
+
+    def _try(self, recipe: Recipe) -> Attempt:
+        self._lab.reserve_time([each.recipe for each in self.finalists()])
+        attempt = Attempt(recipe)
+        self.attempts.append(attempt)
+        try:
+            attempt.fate = self._examine(attempt)
+        except FailedError as error:
+            attempt.fate, attempt.reason = "left out" if isinstance(error, UnavailableError) else "failed", str(error)
+        return attempt
+
+    def _examine(self, attempt: Attempt) -> Fate:
+        """The cheapest test comes first."""
+        recipe = attempt.recipe
+        attempt.speedup = self._lab.speedup(recipe)
+        if attempt.speedup <= self._speed_to_beat(recipe):
+            return "too slow"
+        if (few := self._lab.screen(recipe)) and self._goal.is_ruled_out(few):
+            attempt.loss = few
+            return "over budget"
+        attempt.loss = self._lab.score(recipe)
+        return "within budget" if self._goal.is_met(attempt.loss) else "over budget"
+
+    def _try_last_resort(self, recipe: Recipe) -> None:
+        if any(each.recipe.backend != recipe.backend for each in self._leaders(self.attempts)):
+            self.attempts.append(Attempt(recipe, "left out", reason="slow to build, and another backend qualifies"))
+        else:
+            self._try(recipe)
+
+    def _speed_to_beat(self, recipe: Recipe) -> float:
+        rivals = self._leaders([each for each in self.attempts if each.recipe.name != recipe.name])
+        return max(REAL, self._speed(rivals[-1])) if self._is_enough(rivals) else REAL
+
+    def _exclude_layers(self, full: Attempt) -> None:
+        leaders = self._leaders(self.attempts)
+        repair = full.fate == "over budget" and all(
+            self._speed(full) > _LEAD_TO_REPAIR * self._speed(leader) for leader in leaders
+        )
+        if not ((repair or self._needs_fallback(full.recipe)) and full.recipe.can_exclude):
+            return
+        self._lab.reserve_time([each.recipe for each in leaders])
+        try:
+            layers = self._lab.rank(full.recipe)
+        except FailedError as error:
+            full.reason = f"its layers could not be ranked: {error}"
+            return
+        if repair:
+            self._find_fewest(full.recipe, layers)
+        while self._needs_fallback(full.recipe):
+            last = max(self._variants(full.recipe), key=lambda each: len(each.recipe.excluded))
+            count = _doubled(len(last.recipe.excluded), len(layers))
+            if count is None or last.fate in ("too slow", "failed"):
+                return
+            self._try(full.recipe.excluding(layers[:count]))
+
+    def _find_fewest(self, recipe: Recipe, layers: list[str]) -> None:
+        """Doubles the number of exclusions until that is enough or too slow, then bisects."""
+        too_few, enough = 0, None
+        while enough is None or enough - too_few > 1:
+            count = _doubled(too_few, len(layers)) if enough is None else (too_few + enough) // 2
+            if count is None or (fate := self._try(recipe.excluding(layers[:count])).fate) == "failed":
+                return
+            too_few, enough = (count, enough) if fate == "over budget" else (too_few, count)
+
+    def _needs_fallback(self, recipe: Recipe) -> bool:
+        """What only just passed the search may well fail on other rows, and a safer variant then saves the day."""
+        leaders = self._leaders(self.attempts)
+        return {each.recipe.name for each in leaders} == {recipe.name} and not self._is_enough(leaders)
+
+    def _leaders(self, attempts: Sequence[Attempt]) -> list[Attempt]:
+        chosen: list[Attempt] = []
+        within = (each for each in attempts if each.fate == "within budget")
+        for each in sorted(within, key=lambda each: (-self._speed(each), len(each.recipe.excluded))):
+            if self._is_enough(chosen):
+                break
+            if len(chosen) < MOST_FINALISTS - 1 or self._is_safer(each, chosen):
+                chosen.append(each)
+        return chosen
+
+    def _is_enough(self, leaders: Sequence[Attempt]) -> bool:
+        return len(leaders) == MOST_FINALISTS or any(each.loss and self._goal.is_sure(each.loss) for each in leaders)
+
+    def _is_safer(self, attempt: Attempt, others: Sequence[Attempt]) -> bool:
+        assert attempt.loss
+        least = min(each.loss.risk for each in others if each.loss)
+        return self._goal.is_sure(attempt.loss) or attempt.loss.risk <= least / 2
+
+    def _is_likely(self, attempt: Attempt) -> bool:
+        return bool(attempt.loss and self._goal.is_likely(attempt.loss))
+
+    def _speed(self, attempt: Attempt) -> float:
+        """More exclusions cannot be faster than fewer, whatever a quick timing says."""
+        variants = self._variants(attempt.recipe)
+        fewer = [each for each in variants if len(each.recipe.excluded) < len(attempt.recipe.excluded)]
+        return min(each.speedup or 0 for each in [attempt, *(each for each in fewer if each.fate == "within budget")])
+
+    def _variants(self, recipe: Recipe) -> list[Attempt]:
+        return [each for each in self.attempts if each.recipe.name == recipe.name]
+
+
+def _doubled(count: int, layers: int) -> int | None:
+    """One layer at least must stay quantized."""
+    more = min(max(1, 2 * count), layers - 1)
+    return more if more > count else None

@@ -1,0 +1,96 @@
+"""Writes the folder to ship. It appears whole or not at all, and never replaces a file."""
+
+import errno
+import json
+import secrets
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from runner.errors import UserError, explain_os_error
+from runner.results.report import Report
+from runner.results.rows import rows_of
+from runner.spec.fields import is_local
+from runner.spec.model import Spec
+
+SPEC, FIGURES, LABELS = "spec.toml", "figures.json", "labels.json"
+
+
+def check_folder(folder: Path, results: Path) -> None:
+    """Before the search, so that it is not spent in vain."""
+    try:
+        if folder.resolve().is_relative_to(results.resolve()):
+            raise UserError(f"{folder} lies in {results}, where its files would be read as reports; change --output")
+        if results.resolve().is_relative_to(folder.resolve()):
+            raise UserError(f"{folder} would hold the reports as well; give --output a folder of its own")
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise UserError(f"{folder} is not an empty folder, and nothing is overwritten; change --output")
+        probe = _beside(next(path for path in folder.resolve().parents if path.exists()) / "probe")
+        probe.mkdir()
+        probe.rmdir()
+    except OSError as error:
+        error.filename = str(folder)
+        raise UserError(f"--output: {explain_os_error(error).partition(', or choose')[0]}") from None
+
+
+def write_folder(folder: Path, files: Mapping[str, str], texts: Mapping[str, str]) -> Path:
+    """Returns where it lies: beside `folder`, if that has been filled meanwhile."""
+    target = folder.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = _beside(target)
+    try:
+        partial.mkdir()
+        for name, source in files.items():
+            (partial / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, partial / name)
+        for name, text in texts.items():
+            (partial / name).write_text(text, encoding="utf-8")
+        try:
+            partial.rename(target)  # It takes the place of an empty folder only.
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR, errno.EBUSY):
+                raise
+            return partial.rename(target.with_name(f"{target.name}-{secrets.token_hex(3)}"))
+        return folder
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def spec_text(spec: Spec, winner: Report, baseline: Report) -> str:
+    """A spec of the baseline and the winner, on the held-out rows and at the commits that were measured."""
+    tables = spec.model_dump(mode="json", exclude_unset=True, exclude_none=True, exclude={"experiment"})
+    tables |= {"task": winner.task, "seed": spec.seed, "experiment": []}
+    for report in (baseline, winner):
+        experiment = next(each for each in spec.experiment if each.label == report.experiment)
+        table = {"name": experiment.label, "backend": experiment.backend}
+        table |= experiment.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+        if revision := report.environment.model_revision:
+            (table if experiment.model and not is_local(experiment.model) else tables)["revision"] = revision
+        tables["experiment"].append(table)
+    if winner.environment.device == baseline.environment.device and spec.device == "auto":
+        tables["device"] = winner.environment.device
+    return "# Written by `runner tune`. `runner run` measures the winner again.\n" + tomli_w.dumps(tables)
+
+
+def figures_text(winner: Report, baseline: Report, search: Mapping[str, Any]) -> str:
+    assert winner.artifact
+    path = Path(winner.artifact.path)
+    figures = {
+        "format_version": 1,
+        "experiment": winner.config["experiment"],
+        "artifact": {"path": path.name if path.is_file() else ".", **winner.artifact.details},
+        "environment": winner.environment.model_dump(mode="json", exclude_none=True),
+        "scoring": winner.quality and winner.quality.method,
+        "search": search,
+        "measured": rows_of(winner),
+        "baseline": rows_of(baseline),
+        "warnings": [notice.model_dump() for notice in winner.warnings],
+    }
+    return json.dumps(figures, indent=2, ensure_ascii=False, default=str) + "\n"
+
+
+def _beside(path: Path) -> Path:
+    return path.with_name(f".tune-{secrets.token_hex(6)}")

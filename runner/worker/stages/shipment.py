@@ -1,0 +1,57 @@
+"""Lists what it takes to use an artifact elsewhere: its files, the tokenizer or processor, and the label names."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from runner.records import Artifact
+from runner.worker.context import Context
+from runner.worker.tasks.tokenizer import TOKENIZER
+
+# By name, as a user's model folder may also hold checkpoints and training data.
+_BESIDE_THE_MODEL = (
+    *("config.json", "generation_config.json", "*processor_config.json", "LICENSE*"),
+    *("tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "vocab.*", "merges.txt"),
+    *("*.model", "*.tiktoken", "chat_template.*"),
+    *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json", "[0-9]_*/*"),
+)
+_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # transformers reads the first kind that it finds.
+
+
+def run(context: Context) -> dict[str, Any]:
+    """`files` gives the source of each name in the folder to ship."""
+    artifact, encoded, model = context.assignment.artifact, context.assignment.encoded, Path(context.model.folder)
+    assert artifact and encoded, "the model is built and the data is encoded first"
+    patterns = (*_BESIDE_THE_MODEL, *(["*.py"] if context.model.trust_remote_code else []))
+    files = {file.relative_to(model): file for pattern in patterns for file in model.glob(pattern)}
+    if (tokenizer := Path(encoded, TOKENIZER)).is_file():  # The very one that was scored; the model may lack the file.
+        files[Path(TOKENIZER)] = tokenizer
+    root = Path(artifact.path) if Path(artifact.path).is_dir() else Path(artifact.path).parent
+    files |= {file.relative_to(root): file for file in _artifact_files(artifact, model)}
+    return {
+        "files": {str(name): str(file) for name, file in files.items() if file.is_file() and ".." not in name.parts},
+        "labels": _labels(Path(encoded), context),
+    }
+
+
+def _artifact_files(artifact: Artifact, model: Path) -> Iterator[Path]:
+    path = Path(artifact.path)
+    if path == model:
+        kind = next((pattern for pattern in _WEIGHTS if any(path.glob(pattern))), _WEIGHTS[0])
+        yield from (*path.glob(kind), *path.glob(f"{kind}.index.json"))
+    elif path.is_dir():
+        yield from path.rglob("*")
+    else:
+        yield from (path, *(path.parent / name for name in artifact.details.get("external_data", ())))
+        if path.suffix == ".xml":
+            yield path.with_suffix(".bin")
+
+
+def _labels(encoded: Path, context: Context) -> list[str] | None:
+    """The name of each output, as `dataset.label_map` has it."""
+    if not context.model.task.endswith("classification"):
+        return None
+    names = context.model.config["id2label"]
+    outputs = json.loads((encoded / "details.json").read_bytes()).get("outputs")
+    return outputs or [names[key] for key in sorted(names, key=int)]
