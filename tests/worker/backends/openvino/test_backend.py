@@ -15,6 +15,7 @@ from runner.errors import UserError
 from tests.support.backends import CLASSIFIER, EXAMPLES, backend_with, batch_of, build_and_load, reference_logits
 from tests.support.contexts import context_for
 from tests.support.decoders import session_for
+from tests.support.scoring import scored
 
 OPENVINO = {"backend": "openvino"}
 HAS_BF16 = "BF16" in ov.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
@@ -129,3 +130,12 @@ def test_generation_gives_the_models_own_tokens(tmp_path, tiny_decoder, kind):
     with torch.no_grad():
         logits = model(tensors["input_ids"][:1]).logits.numpy()
     np.testing.assert_allclose(session.run(batch)["logits"][:1], logits, atol=1e-3)
+
+
+def test_a_decoder_can_be_quantized(tmp_path, tiny_decoder):
+    (tmp_path / "text.txt").write_text("\n".join(f"line {number} of a short text" for number in range(8)))
+    options = int8(smooth_quant=False) | {"threads": 1}
+    scoring = scored(tmp_path / "int8", tiny_decoder(), tmp_path / "text.txt", options)
+    plain = scored(tmp_path / "fp32", tiny_decoder(), tmp_path / "text.txt", OPENVINO | {"threads": 1})
+    assert scoring.quality.score == pytest.approx(plain.quality.score, rel=0.1)
+    assert scoring.quality.score != plain.quality.score
