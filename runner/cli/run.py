@@ -2,9 +2,9 @@
 
 import signal
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import get_args
 
 import click
 from rich.console import Console
@@ -13,35 +13,27 @@ from runner.cli import EXIT_FAILED, EXIT_GATE, EXIT_INTERRUPTED, options
 from runner.cli.checks import finish_checks
 from runner.cli.summary import print_comparison
 from runner.cli.terminal import terminal_progress
+from runner.cluster.shards import parse_shard, shard
 from runner.engine.run import Run
 from runner.results.gates import check_gates
 from runner.results.leaderboard import update_leaderboard
 from runner.results.report import Report
 from runner.results.store import load_report
-from runner.spec.launcher import Launcher
-from runner.spec.load import load_all
+from runner.spec.load import load_all, with_launcher
+from runner.spec.model import Spec
 
 
 @click.command("run")
 @options.specs
 @options.sets
 @options.only
-@click.option(
-    "--launcher",
-    type=click.Choice(get_args(Launcher.model_fields["name"].annotation), case_sensitive=False),
-    help="Where workers run. Default: the spec's, else auto.",
-)
-@click.option(
-    "--results",
-    type=click.Path(file_okay=False, path_type=Path),
-    default="results",
-    show_default=True,
-    help="The folder for reports and the leaderboard.",
-)
+@options.launcher
+@options.results
 @click.option("--resume", is_flag=True, help="Finish the latest run of each spec, keeping the results that stand.")
-@click.option("--refresh", is_flag=True, help="Ask the Hub for newer commits of a cached model or dataset.")
-@click.option("--strict", is_flag=True, help="Fail a gate whose outcome is unclear.")
-@click.option("--junit", type=click.Path(dir_okay=False, path_type=Path), help="Write the gates' checks as JUnit XML.")
+@click.option("--shard", "part", metavar="I/N", help="Run only share I of N of the comparisons, counting from 1.")
+@options.refresh
+@options.strict
+@options.junit
 def command(
     names: tuple[str, ...],
     sets: tuple[str, ...],
@@ -49,6 +41,7 @@ def command(
     launcher: str | None,
     results: Path,
     resume: bool,
+    part: str | None,
     refresh: bool,
     strict: bool,
     junit: Path | None,
@@ -58,13 +51,14 @@ def command(
     SPEC is a path, or the name of a spec in ./specs or in the package. The exit code is 1 if an experiment failed,
     2 for a fault in the command or a spec, 3 if a gate failed, and 130 if interrupted.
     """
-    _treat_termination_as_interruption()
-    specs = load_all(names, sets, only)
-    if launcher:
-        specs = [
-            each.model_copy(update={"launcher": each.launcher.model_copy(update={"name": launcher})}) for each in specs
-        ]
-    console = Console()
+    treat_termination_as_interruption()
+    specs, console = load_for_launcher(names, sets, only, launcher), Console()
+    if part is not None:
+        total, specs = len(specs), shard(specs, *parse_shard(part))
+        click.echo(f"shard {part}: {len(specs)} of {total} comparison(s)", err=True)
+    if not specs:  # More shards than comparisons. The job's later steps still find what they upload.
+        update_leaderboard(results)
+        sys.exit(judge(console, [], strict, junit))
     comparisons: list[list[Report]] = []
     with terminal_progress() as progress:
 
@@ -83,10 +77,14 @@ def command(
                 update_leaderboard(results)
             sys.exit(EXIT_INTERRUPTED)
         progress.note(f"leaderboard: {update_leaderboard(results)}")
-    sys.exit(_judge(console, comparisons, strict, junit))
+    sys.exit(judge(console, comparisons, strict, junit))
 
 
-def _judge(console: Console, comparisons: list[list[Report]], strict: bool, junit: Path | None) -> int:
+def load_for_launcher(names: Sequence[str], sets: Sequence[str], only: Sequence[str], name: str | None) -> list[Spec]:
+    return [with_launcher(spec, name) if name else spec for spec in load_all(names, sets, only)]
+
+
+def judge(console: Console, comparisons: list[list[Report]], strict: bool, junit: Path | None) -> int:
     reports = [report for comparison in comparisons for report in comparison]
     checks = [check for comparison in comparisons for check in check_gates(comparison)]
     holds = finish_checks(console, checks, strict=strict, junit=junit, reports=reports)
@@ -95,7 +93,7 @@ def _judge(console: Console, comparisons: list[list[Report]], strict: bool, juni
     return 0 if holds else EXIT_GATE
 
 
-def _treat_termination_as_interruption() -> None:
+def treat_termination_as_interruption() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:  # As nohup leaves it.
             signal.signal(number, signal.default_int_handler)
