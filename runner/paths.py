@@ -17,6 +17,11 @@ def cache_root() -> Path:
     return _setting("RUNNER_CACHE", _user_cache() / "evenbench")
 
 
+def sif_folder() -> Path:
+    """The folder of images for Apptainer."""
+    return _setting("RUNNER_SIF_DIR", cache_root() / "images")
+
+
 def hub_home() -> Path:
     """The Hugging Face folder. It holds the token, so it is never mounted."""
     return _setting("HF_HOME", _user_cache() / "huggingface")

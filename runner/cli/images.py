@@ -1,13 +1,17 @@
 """`runner images`: build and list container images."""
 
+from pathlib import Path
+
 import click
 from rich.console import Console
 from rich.table import Table
 
 from runner.gpus import visible_gpus
+from runner.launchers.apptainer.images import export_image
 from runner.launchers.docker.engine import connect
 from runner.launchers.docker.images import build_images, list_images
 from runner.launchers.docker.recipes import VARIANTS, backends
+from runner.paths import sif_folder
 from runner.progress import Progress
 from runner.spec.launcher import Launcher
 
@@ -36,19 +40,41 @@ def command() -> None:
     """
 
 
-@command.command()
-@click.argument("names", nargs=-1, metavar="[BACKEND]...", type=click.Choice(backends(), case_sensitive=False))
-@click.option(
+_names = click.argument("names", nargs=-1, metavar="[BACKEND]...", type=click.Choice(backends(), case_sensitive=False))
+_device = click.option(
     "--device",
     type=click.Choice(VARIANTS, case_sensitive=False),
     help="The variant to build. Default: cuda if this machine has a GPU.",
 )
+
+
+@command.command()
+@_names
+@_device
 @click.option("--rebuild", is_flag=True, help="Build again what is already there, with no cached layer.")
 def build(names: tuple[str, ...], device: str | None, rebuild: bool) -> None:
     """Build the images of these backends, or of all, and print their tags."""
     variant = device or ("cuda" if visible_gpus() else "cpu")
     for tag in build_images(connect(), names or backends(), variant, Launcher(), _Lines(), rebuild=rebuild):
         click.echo(tag)
+
+
+@command.command()
+@_names
+@_device
+@click.option(
+    "--output",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder to write to. Default: where runs look, which is $RUNNER_SIF_DIR or `images` in the cache.",
+)
+def export(names: tuple[str, ...], device: str | None, output: Path | None) -> None:
+    """Write these backends' images, or all, as files for Apptainer, and print their paths.
+
+    Each is a .sif; or, if Apptainer is not installed here, a .tar that the first run on the cluster converts.
+    """
+    variant = device or ("cuda" if visible_gpus() else "cpu")
+    for name in names or backends():
+        click.echo(export_image(name, variant, Launcher(), (output or sif_folder()).absolute(), _Lines()))
 
 
 @command.command("list")

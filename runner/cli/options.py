@@ -29,3 +29,8 @@ results = click.option(
     show_default=True,
     help="The folder for reports and the leaderboard.",
 )
+refresh = click.option("--refresh", is_flag=True, help="Ask the Hub for newer commits of a cached model or dataset.")
+strict = click.option("--strict", is_flag=True, help="Fail a gate whose outcome is unclear.")
+junit = click.option(
+    "--junit", type=click.Path(dir_okay=False, path_type=Path), help="Write the gates' checks as JUnit XML."
+)

@@ -36,6 +36,7 @@ class Run:
     progress: Progress = field(default_factory=Progress)
     resume: bool = False
     refresh: bool = False
+    run_id: str | None = None  # Write into this run, keeping the results in it that stand.
 
     def __post_init__(self) -> None:
         self._cache, self._cancelled, self._id = cache_root(), threading.Event(), new_run_id()
@@ -117,8 +118,8 @@ class Run:
             return Comparison(placed, site).run()
 
     def _run_id(self, spec: Spec) -> str:
-        if not self.resume:
-            return self._id
+        if self.run_id or not self.resume:
+            return self.run_id or self._id
         latest = latest_run(self.results, spec.name)
         self.progress.note(
             f"{spec.name}: resuming run {latest}" if latest else f"{spec.name}: no run to resume, so a new one starts"

@@ -1,29 +1,55 @@
 """Picks the launcher, and says why."""
 
+import shutil
 from collections.abc import Sequence
 
 from runner.errors import UserError
 from runner.launchers.base import Needs, WorkerLauncher
 from runner.launchers.process import ProcessLauncher
 from runner.progress import Progress
+from runner.spec.backends import BACKENDS
+from runner.spec.experiment import is_sif
 from runner.spec.launcher import Launcher
 
 
-def choose_launcher(settings: Launcher, needs: Sequence[Needs], progress: Progress) -> tuple[WorkerLauncher, str]:
-    """A launcher that is ready for all of `needs`, and the reason for it."""
+def choose_launcher(
+    settings: Launcher, needs: Sequence[Needs], progress: Progress, *, docker: bool = True
+) -> tuple[WorkerLauncher, str]:
+    """A launcher that is ready for all of `needs`, and the reason for it. Without `docker`, `auto` passes that by."""
     if settings.name != "auto":
         return _ready(settings.name, settings, needs, progress), "asked for"
-    try:
-        launcher, reason = _ready("docker", settings, needs, progress), "an engine answers and the images are ready"
-    except UserError as error:
-        if any(need.image for need in needs):
-            raise
-        launcher, reason = _ready("process", settings, needs, progress), f"Docker cannot be used: {error}"
+    launcher, reason = _first_that_works(settings, needs, progress, docker)
     progress.note(f"launcher: {launcher.name}, as {reason}")
     return launcher, reason
 
 
+def _first_that_works(
+    settings: Launcher, needs: Sequence[Needs], progress: Progress, docker: bool
+) -> tuple[WorkerLauncher, str]:
+    images = [need.image for need in needs if need.image]
+    if any(map(is_sif, images)) or (images and not docker):
+        return _ready("apptainer", settings, needs, progress), "an experiment names an image for it"
+    if images:
+        return _ready("docker", settings, needs, progress), "an engine answers and the images are ready"
+    if foreign := next((need.backend for need in needs if need.backend not in BACKENDS), None):
+        return _ready("process", settings, needs, progress), f"the backend {foreign} has no image"
+    faults = []
+    if docker:
+        try:
+            return _ready("docker", settings, needs, progress), "an engine answers and the images are ready"
+        except UserError as error:
+            faults.append(f"Docker cannot be used: {error}")
+    if shutil.which("apptainer") or not docker:
+        try:
+            return _ready("apptainer", settings, needs, progress), "; ".join([*faults, "Apptainer's images are ready"])
+        except UserError as error:
+            faults.append(f"Apptainer cannot be used: {error}")
+    return _ready("process", settings, needs, progress), "; and ".join(faults)
+
+
 def _ready(name: str, settings: Launcher, needs: Sequence[Needs], progress: Progress) -> WorkerLauncher:
+    if name != "apptainer" and (need := next((each for each in needs if is_sif(each.image or "")), None)):
+        raise UserError(f"experiment `{need.label}` names a .sif image; use --launcher apptainer, or drop `image`")
     launcher = _create(name, settings)
     if cleared := launcher.clear_leftovers():
         progress.note(f"removed {cleared} container(s) that a dead run had left")
@@ -35,6 +61,10 @@ def _ready(name: str, settings: Launcher, needs: Sequence[Needs], progress: Prog
 def _create(name: str, settings: Launcher) -> WorkerLauncher:
     if name == "process":
         return ProcessLauncher(settings)
+    if name == "apptainer":
+        from runner.launchers.apptainer import ApptainerLauncher
+
+        return ApptainerLauncher(settings)
     from runner.launchers.docker import DockerLauncher
 
     return DockerLauncher(settings)

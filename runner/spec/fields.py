@@ -99,6 +99,10 @@ def _must_exist(text: str) -> str:
     return text
 
 
+def existing_path(text: str, info: ValidationInfo) -> str:
+    return _must_exist(_locate(text, info))
+
+
 def is_local(location: str) -> bool:
     """Whether a validated location is a path, and not a Hub id or a URL."""
     return location.startswith("/")

@@ -10,8 +10,8 @@ from runner.spec.fields import Count, LocalPath, Lower, Table, Text
 class Launcher(Table):
     """Where workers run. `--launcher` overrides `name`."""
 
-    name: Annotated[Literal["auto", "docker", "process"], Lower] = Field(
-        "auto", description="`auto` takes Docker if an engine answers and the images can be had."
+    name: Annotated[Literal["auto", "docker", "apptainer", "process"], Lower] = Field(
+        "auto", description="`auto` takes the first of `docker`, `apptainer` and `process` that can be used."
     )
     cpus: Count | None = Field(None, description="Use this many CPUs. Default: all that the run may use.")
     memory_mb: Count | None = Field(None, description="The most RAM that one experiment may use.")

@@ -66,6 +66,10 @@ def load_all(names: Sequence[str | Path], sets: Sequence[str] = (), only: Sequen
     return _narrow(specs, only) if only else specs
 
 
+def with_launcher(spec: Spec, name: str) -> Spec:
+    return spec.model_copy(update={"launcher": spec.launcher.model_copy(update={"name": name})})
+
+
 def find_spec(name: str) -> Path:
     folders = (Path("specs"), bundled("specs"))
     file = name if name.endswith(".toml") else f"{name}.toml"

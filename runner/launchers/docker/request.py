@@ -21,7 +21,7 @@ WORKER = ("python3", "-P", "-m", "runner.worker")
 
 _HOME = "/var/tmp"  # Any user may write there, in any image, and it goes with the container.
 _TOKEN = Path("/evenbench/token")
-_CA_BUNDLE = Path("/evenbench/ca-bundle.pem")
+CA_BUNDLE = Path("/evenbench/ca-bundle.pem")
 _TOKEN_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 _FIRST_PODMAN_WITH_CDI = [5, 4]  # Earlier ones accept the request, and give no GPU.
 
@@ -39,13 +39,13 @@ def check_abilities(engine: Engine, needs: Needs, settings: Launcher) -> None:
 def container_request(
     engine: Engine, needs: Needs, settings: Launcher, image: Details, token: Path | None
 ) -> dict[str, Any]:
-    binds, environment = _binds(needs), _environment(engine, needs, image)
+    binds, environment = binds_of(needs), _environment(engine, needs, image)
     if needs.online and token:
         binds[_TOKEN] = Bind(token)
         environment["HF_TOKEN_PATH"] = str(_TOKEN)
     if needs.online and (bundle := ca_bundle(settings)):
-        binds[_CA_BUNDLE] = Bind(bundle)
-        environment |= dict.fromkeys(CA_VARIABLES, str(_CA_BUNDLE))
+        binds[CA_BUNDLE] = Bind(bundle)
+        environment |= dict.fromkeys(CA_VARIABLES, str(CA_BUNDLE))
     pinning = ["taskset", "-c", _listed(needs.cpus)] if needs.cpus and not engine.cpuset else []
     return {
         "Image": image["Id"],
@@ -94,7 +94,7 @@ def _gpu_request(engine: Engine, uuids: tuple[str, ...]) -> dict[str, Any]:
     return {"Driver": "nvidia", "DeviceIDs": list(uuids), "Capabilities": [["gpu", "compute", "utility"]]}
 
 
-def _binds(needs: Needs) -> dict[Path, Bind]:
+def binds_of(needs: Needs) -> dict[Path, Bind]:
     hub = hub_cache()
     # People move large repositories to another disk, and leave links.
     moved = [repository for repository in hub.glob("*--*") if repository.is_symlink()]
@@ -102,19 +102,26 @@ def _binds(needs: Needs) -> dict[Path, Bind]:
     return binds | ({Path(SOURCE, PACKAGE.name): Bind(PACKAGE)} if needs.image else {})
 
 
-def _environment(engine: Engine, needs: Needs, image: Details) -> dict[str, str]:
+def environment_of(needs: Needs) -> dict[str, str]:
+    """The variables that a worker needs in any kind of container."""
     given = {name: value for name, value in needs.environment.items() if name not in _TOKEN_VARIABLES}
-    built_in = dict(entry.partition("=")[::2] for entry in image["Config"].get("Env") or ())
-    search = [SOURCE, given.get("PYTHONPATH"), built_in.get("PYTHONPATH")]
     return {
-        "HOME": _HOME,
         "USER": _user_name(),  # torch asks for one, and the image's /etc/passwd does not know the caller.
         **(hub_settings() | proxies() if needs.online else {}),
         **given,
         **({} if needs.online else {"HF_HUB_OFFLINE": "1"}),
         "HF_HUB_CACHE": str(hub_cache()),
-        "PYTHONPATH": ":".join(dict.fromkeys(filter(None, search))),
         "CUDA_VISIBLE_DEVICES": ",".join(needs.gpus),
+    }
+
+
+def _environment(engine: Engine, needs: Needs, image: Details) -> dict[str, str]:
+    built_in = dict(entry.partition("=")[::2] for entry in image["Config"].get("Env") or ())
+    search = [SOURCE, needs.environment.get("PYTHONPATH"), built_in.get("PYTHONPATH")]
+    return {
+        "HOME": _HOME,
+        **environment_of(needs),
+        "PYTHONPATH": ":".join(dict.fromkeys(filter(None, search))),
         # CUDA images say `all`, which an engine whose default runtime is NVIDIA's obeys.
         "NVIDIA_VISIBLE_DEVICES": ",".join(needs.gpus) if needs.gpus and not engine.gpu_by_cdi else "void",
     }

@@ -1,0 +1,74 @@
+"""What a task of a job array runs: `python -m runner.cli.task SUBMISSION NUMBER`."""
+
+import os
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from rich.console import Console
+
+from runner.cli import EXIT_FAILED, EXIT_INTERRUPTED
+from runner.cli.run import treat_termination_as_interruption
+from runner.cli.summary import print_comparison
+from runner.cli.terminal import terminal_progress
+from runner.cluster.submission import Submission, Work
+from runner.engine import machine
+from runner.engine.run import Run
+from runner.errors import UserError, explain_os_error
+from runner.progress import Progress
+from runner.results.leaderboard import update_leaderboard
+from runner.results.store import load_report
+from runner.spec.model import Spec
+
+
+def run_task(submission: Submission, number: int, progress: Progress) -> bool:
+    """Whether all went well. A requeued task comes here again, and goes on with the same runs."""
+    with suppress(KeyError, OSError):
+        submission.log(number).symlink_to("{SLURM_ARRAY_JOB_ID}_{SLURM_ARRAY_TASK_ID}.log".format_map(os.environ))
+    progress.note(f"task {number} of submission {submission.id}, on {socket.gethostname()}")
+    task = submission.task(number)
+    outcomes = [_compare(work, submission, progress) for work in task.work]
+    ended = submission.folder / "ended"
+    (ended / str(number)).touch()
+    if sum(1 for _ in ended.iterdir()) >= task.of:  # Only the last one, as this reads every report.
+        update_leaderboard(submission.results)
+    return all(outcomes)
+
+
+def _compare(work: Work, submission: Submission, progress: Progress) -> bool:
+    paths: list[Path] = []
+    try:
+        Run([_within_grant(work.spec)], submission.results, progress, run_id=work.run).conduct(paths.extend)
+    except UserError as error:
+        progress.note(f"error: {error}")
+        return False
+    submission.checked(work.spec.name).touch()
+    reports = [load_report(path) for path in paths]
+    print_comparison(Console(), reports, submission.results)
+    return all(report.status == "ok" for report in reports)
+
+
+def _within_grant(spec: Spec) -> Spec:
+    """Where Slurm does not bind a job to its CPUs, tasks on one node still each keep to CPUs of their own."""
+    granted = os.environ.get("SLURM_CPUS_ON_NODE", "")
+    if spec.launcher.cpus or not granted.isdecimal() or not 0 < int(granted) < len(machine.allowed_cpus()):
+        return spec
+    return spec.model_copy(update={"launcher": spec.launcher.model_copy(update={"cpus": int(granted)})})
+
+
+def main(folder: str, number: str) -> int:
+    treat_termination_as_interruption()
+    with terminal_progress() as progress:
+        try:
+            return 0 if run_task(Submission(Path(folder)), int(number), progress) else EXIT_FAILED
+        except KeyboardInterrupt:
+            progress.note("interrupted; finished results are saved")
+            return EXIT_INTERRUPTED
+        except (UserError, OSError) as error:
+            progress.note(f"error: {explain_os_error(error) if isinstance(error, OSError) else error}")
+            return EXIT_FAILED
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,190 @@
+"""From specs to queued tasks: what a node will run, what is still missing, and handing that to Slurm."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from runner import __version__
+from runner.cache import locked
+from runner.cluster import slurm
+from runner.cluster.fetch import Inputs, fetch_all, inputs_key
+from runner.cluster.script import Array, Resources, arrays_of
+from runner.cluster.shards import split
+from runner.cluster.submission import FOLDER, Entry, Submission, Task, Work, submissions
+from runner.engine.placement import Lane, Placed, place
+from runner.engine.resume import finished_report, latest_run
+from runner.engine.trial import needs_of
+from runner.errors import UserError
+from runner.gpus import Gpu
+from runner.launchers.base import WorkerLauncher
+from runner.launchers.choose import choose_launcher
+from runner.paths import cache_root
+from runner.progress import Progress
+from runner.results.report import Report
+from runner.results.store import new_run_id
+from runner.spec.launcher import Launcher
+from runner.spec.load import with_launcher
+from runner.spec.model import Job, Spec
+
+# Stands for a GPU that Slurm has yet to grant. To CUDA, this name selects none.
+_FUTURE_GPU = Gpu(uuid="-1", name="", memory_mb=None, driver="")
+
+
+@dataclass
+class Plan:
+    """Making one checks all that can be checked with no cluster and no network."""
+
+    specs: Sequence[Spec]
+    results: Path
+    resources: Resources
+    progress: Progress = field(default_factory=Progress)
+    tasks: int | None = None  # Default: one for each comparison.
+    resume: bool = False
+    refresh: bool = False
+
+    def __post_init__(self) -> None:
+        self.results = self.results.absolute()
+        self.resources = _with_defaults(self.resources, self.specs)
+        self._placed = {spec.name: _place(spec, self.resources) for spec in self.specs}
+        self._submission = Submission(self.results / FOLDER / new_run_id())
+        if not self.resources.gpu_count and any(spec.device == "auto" for spec in self.specs):
+            self.progress.note("tasks ask for no GPU; --gpus 1 gives each one")
+
+    def preview(self) -> list[Array]:
+        """Writes and fetches nothing, so `resume` cannot see that a model or data has changed."""
+        self._divide(None)
+        limits = slurm.read_limits() if shutil.which("scontrol") else slurm.Limits()
+        return arrays_of(self._submission, self.resources, limits)
+
+    def submit(self) -> Submission:
+        """All the arrays are queued, or none stays."""
+        limits, launchers = slurm.read_limits(), self._choose_launchers()
+        wanted = ((placed, launchers[spec.launcher]) for spec in self.specs for placed in self._placed[spec.name])
+        inputs = fetch_all(wanted, self.progress, refresh=self.refresh)
+        # Every node takes the same launcher, or tasks would not be comparable.
+        self.specs = [with_launcher(spec, launchers[spec.launcher].name) for spec in self.specs]
+        with locked(self.results / FOLDER / "submitting"):
+            tasks = self._divide(inputs)
+            if self.resume:
+                self._refuse_overlap()
+            try:
+                self._submission.save(tasks)
+                for entry in self._submission.entries:  # Else a resume would take an older run for the latest.
+                    entry.folder(self.results).mkdir(parents=True, exist_ok=True)
+                self._queue(arrays_of(self._submission, self.resources, limits))
+            except BaseException:
+                self._withdraw()
+                raise
+        return self._submission
+
+    def _choose_launchers(self) -> dict[Launcher, WorkerLauncher]:
+        launchers = {}
+        for settings in dict.fromkeys(spec.launcher for spec in self.specs):
+            groups = (self._placed[spec.name] for spec in self.specs if spec.launcher == settings)
+            needs = [needs_of(placed, cache=cache_root()) for group in groups for placed in group]
+            launchers[settings] = choose_launcher(settings, needs, self.progress, docker=False)[0]
+        return launchers
+
+    def _divide(self, inputs: Mapping[str, Inputs] | None) -> list[Task]:
+        entries = {spec.name: self._entry(spec) for spec in self.specs}
+        missing = [spec for spec in self.specs if not self._is_complete(spec, entries[spec.name], inputs)]
+        shares = split(missing, self.tasks or len(missing))
+        for number, share in enumerate(shares):
+            for spec in share:
+                entries[spec.name].task = number
+        self._submission.entries = list(entries.values())
+        if self.resume:
+            self.progress.note(f"{len(entries) - len(missing)} of {len(entries)} comparisons are complete")
+        work = ([Work(spec=spec, run=entries[spec.name].run) for spec in share] for share in shares)
+        return [Task(work=each, of=len(shares)) for each in work]
+
+    def _entry(self, spec: Spec) -> Entry:
+        run = (self.resume and latest_run(self.results, spec.name)) or self._submission.id
+        experiments = [placed.job.experiment.label for placed in self._placed[spec.name]]
+        return Entry(spec=spec.name, run=run, experiments=experiments)
+
+    def _is_complete(self, spec: Spec, entry: Entry, inputs: Mapping[str, Inputs] | None) -> bool:
+        """Where in doubt it is not: the task compares more, and keeps what stands."""
+        if not self.resume:
+            return False
+        baseline = None
+        for placed, path in zip(self._placed[spec.name], entry.paths(self.results), strict=True):
+            report = finished_report(path)
+            if not (report and _stands(report, placed, inputs)):
+                return False
+            if spec.launcher.name not in ("auto", report.environment.launcher):
+                return False
+            if baseline and report.baseline_fingerprint != baseline.fingerprint:
+                return False
+            baseline = baseline or report
+        return True
+
+    def _refuse_overlap(self) -> None:
+        active = {task.name for task in slurm.queue()}
+        ours = {(entry.spec, entry.run) for entry in self._submission.entries if entry.task is not None}
+        for other in (each for each in submissions(self.results) if each.job_name in active):
+            if any((entry.spec, entry.run) in ours for entry in other.entries if entry.task is not None):
+                raise UserError(
+                    f"submission {other.id} is still at work on these runs; wait for it with --status --wait, "
+                    "or end it with --cancel"
+                )
+
+    def _queue(self, arrays: list[Array]) -> None:
+        after: list[str] = []
+        for number, array in enumerate(arrays):
+            script = self._submission.folder / f"array-{number}.sh"
+            script.write_text(array.script, encoding="utf-8", errors="surrogateescape")
+            job = slurm.sbatch([*array.options, *self.resources.extra, *after], script)
+            self.progress.note(f"queued the job array {job}")
+            # Slurm counts running tasks by array, so the limit holds only if arrays take turns.
+            after = [f"--dependency=afterany:{job}"] if self.resources.max_running else []
+
+    def _withdraw(self) -> None:
+        with suppress(UserError):
+            slurm.cancel(self._submission.job_name)
+        shutil.rmtree(self._submission.folder, ignore_errors=True)
+        for entry in (each for each in self._submission.entries if each.run == self._submission.id):
+            with suppress(OSError):  # Only what is empty.
+                entry.folder(self.results).rmdir()
+                entry.folder(self.results).parent.rmdir()
+
+
+def _with_defaults(resources: Resources, specs: Sequence[Spec]) -> Resources:
+    """What the specs ask for outright, where the command does not say."""
+    experiments = [(spec, each) for spec in specs for each in spec.experiment]
+    devices = (each.device or spec.device for spec, each in experiments)
+    gpus = max((int(device.partition(":")[2] or 0) + 1 for device in devices if device.startswith("cuda")), default=0)
+    cpus = max(max(spec.launcher.cpus or 0, each.threads or 0) for spec, each in experiments)
+    return replace(resources, gpus=resources.gpus or str(gpus), cpus=resources.cpus or cpus or None)
+
+
+def _place(spec: Spec, resources: Resources) -> list[Placed]:
+    if spec.launcher.name == "docker":
+        raise UserError(f"{spec.name}: Docker's containers escape Slurm's limits; use --launcher apptainer or process")
+    if resources.cpus and (spec.launcher.cpus or 0) > resources.cpus:
+        raise UserError(f"{spec.name}: launcher.cpus is {spec.launcher.cpus}; lower it, or raise --cpus")
+    gpus = [_FUTURE_GPU] * resources.gpu_count
+    placed = place(spec, Lane((), gpus[0] if gpus else None), gpus)
+    if job := next((each.job for each in placed if each.fault), None):
+        raise UserError(f'{spec.name}: device = "{job.device}" needs more than --gpus {resources.gpus}; raise it')
+    return placed
+
+
+def _stands(report: Report, placed: Placed, inputs: Mapping[str, Inputs] | None) -> bool:
+    job, environment = placed.job, report.environment
+    measured = Inputs(environment.model_digest, environment.data_digest)
+    return (
+        report.config | {"launcher": None} == job.model_dump(mode="json") | {"launcher": None}
+        and (environment.runner_version, environment.device) == (__version__, "cuda" if placed.gpu else "cpu")
+        and (inputs is None or inputs[inputs_key(job)] == measured)
+        and not _touched_since(job, report.started_at.timestamp())
+    )
+
+
+def _touched_since(job: Job, moment: float) -> bool:
+    """The experiment's own files, such as a graph or calibration data, which no digest in its report covers."""
+    roots = [Path(file) for file in job.experiment.local_paths() if file != job.model]
+    files = (file for root in roots for file in (root, *root.rglob("*")))
+    return any(not file.exists() or file.stat().st_ctime > moment for file in files)
