@@ -1,8 +1,10 @@
 """What workers find out. These travel in messages and are stored in reports, so a field may only be added."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
+
+Verdict = Literal["faster", "slower", "same", "unclear"]
 
 
 class Record(BaseModel):
@@ -16,6 +18,15 @@ class Notice(Record):
     message: str
     remedy: str
     figure: float | None = None
+
+
+class Speedup(Record):
+    """The baseline's time over this one's, with a 95% interval."""
+
+    value: float
+    low: float
+    high: float
+    verdict: Verdict
 
 
 class Artifact(Record):

@@ -6,9 +6,10 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from runner.records import Speedup
 from runner.results import wording
 from runner.results.operator_scores import checked
-from runner.results.operators import FAILURES, OperatorResult, OperatorResults, OperatorSpeedup
+from runner.results.operators import FAILURES, OperatorResult, OperatorResults
 from runner.results.report import Report
 from runner.traces.entry import short_name
 
@@ -79,9 +80,9 @@ def _print_reason(console: Console, operator: OperatorResult) -> None:
         console.print(_text(f"  on {call.args[:_LONGEST_ARGUMENTS]}", "dim"))
 
 
-def _times(speedup: OperatorSpeedup) -> str:
+def _times(speedup: Speedup) -> str:
     return f"{wording.figure(speedup.value)}x"
 
 
-def _interval(speedup: OperatorSpeedup) -> str:
+def _interval(speedup: Speedup) -> str:
     return f"{wording.figure(speedup.low)} to {wording.figure(speedup.high)}"

@@ -7,16 +7,19 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
+from runner.records import Notice
 from runner.results import wording
 from runner.results.advice import advise
 from runner.results.exports.sections import short_name
 from runner.results.exports.table import measurements
 from runner.results.ranking import grouped
 from runner.results.report import Report
-from runner.results.rows import SHAPE, Row, rows_of
+from runner.results.rows import SHAPE, Row, config_table, rows_of
 from runner.results.store import report_path
 
 MAX_WARNINGS_ALIKE = 2
+# These differ only in their figure, so the worst speaks for all. The factor puts it first.
+_WORST_FIRST = {"few_samples": 1, "busy_machine": -1}
 
 
 def print_comparison(console: Console, reports: Sequence[Report], results: Path, *, advice: bool = True) -> None:
@@ -49,7 +52,8 @@ def _print_table(console: Console, run: list[Report]) -> None:
     rows = [row for report in run for row in rows_of(report)]
     machines = " and ".join(dict.fromkeys(row["hardware"] for row in rows if row["hardware"]))
     console.print()
-    _say(console, f"{run[0].spec}: {short_name(run[0].model or '') or 'operators'}", "bold")
+    subject = run[0].model or config_table(run[0], "operators").get("trace") or ""
+    _say(console, ": ".join(filter(None, [run[0].spec, short_name(str(subject))])), "bold")
     if scored := next((row for row in rows if row["examples"] and row["phase"] != "operators"), None):
         _say(console, f"Scored on {scored['examples']:,} examples of {short_name(scored['dataset'] or 'the dataset')}")
     if machines:
@@ -58,7 +62,8 @@ def _print_table(console: Console, run: list[Report]) -> None:
         console.print()
         console.print(measurements(groups, lambda row: Text(wording.plain(row["experiment"]))))
         if any(row["speedup"] is not None or row["score_delta"] is not None for row in rows):
-            _say(console, "Latency is the median. Under a speedup or a change of score: its 95% interval.", "dim")
+            median = "Latency is the median. " if any(row["latency_p50_ms"] for row in rows) else ""
+            _say(console, f"{median}Under a speedup or a change of score: its 95% interval.", "dim")
     console.print()
 
 
@@ -102,14 +107,23 @@ def _print_advice(console: Console, run: list[Report]) -> None:
 
 
 def _print_warnings(console: Console, run: list[Report]) -> None:
-    """A warning that several experiments share is printed once, and a sweep's many alike are cut short."""
-    by_code: dict[str, dict[tuple[str, str], list[str]]] = defaultdict(lambda: defaultdict(list))
+    by_code = defaultdict(list)
     for report in run:
         for notice in report.warnings:
-            by_code[notice.code][notice.message, notice.remedy].append(report.experiment)
+            by_code[notice.code].append((notice, report.experiment))
     for code, alike in by_code.items():
-        for (message, remedy), experiments in list(alike.items())[:MAX_WARNINGS_ALIKE]:
-            _say(console, f"Warning ({', '.join(dict.fromkeys(experiments))}): {message.rstrip('.')}.", "yellow")
-            _say(console, f"  Remedy: {remedy.rstrip('.')}.")
-        if len(alike) > MAX_WARNINGS_ALIKE:
-            _say(console, f"  The reports hold {len(alike) - MAX_WARNINGS_ALIKE} more of this kind ({code}).", "dim")
+        alike.sort(key=lambda each: _WORST_FIRST.get(each[0].code, 0) * (each[0].figure or 0))
+        _print_alike(console, alike, 1 if code in _WORST_FIRST else MAX_WARNINGS_ALIKE)
+
+
+def _print_alike(console: Console, alike: list[tuple[Notice, str]], most: int) -> None:
+    """A warning that several experiments share is printed once, and a sweep's many alike are cut short."""
+    by_text = defaultdict(list)
+    for notice, experiment in alike:
+        by_text[notice.message, notice.remedy].append(experiment)
+    for (message, remedy), experiments in list(by_text.items())[:most]:
+        _say(console, f"Warning ({', '.join(dict.fromkeys(experiments))}): {message.rstrip('.')}.", "yellow")
+        _say(console, f"  Remedy: {remedy.rstrip('.')}.")
+    if rest := list(by_text.values())[most:]:
+        names = ", ".join(dict.fromkeys(name for experiments in rest for name in experiments))
+        _say(console, f"  {len(rest)} more of this kind in the reports of {names}.", "dim")

@@ -13,7 +13,7 @@ from runner.records import Quality, Runtime
 from runner.results import operator_cautions
 from runner.results.operator_scores import checked, score
 from runner.results.operators import CallResult, OperatorResult, OperatorResults
-from runner.results.report import Phase, ShapeResult, Speedup
+from runner.results.report import Phase, ShapeResult
 from runner.spec.model import Common
 from runner.spec.operators import Operators
 from runner.traces.kernels import LAYOUT, find_kernels
@@ -120,7 +120,7 @@ def _conclude(trial: Trial, results: OperatorResults, baseline: Trial) -> None:
         trial.fail("failed", f"none of its calls could be checked; the first reason is: {first}")
         return
     trial.report.quality = _quality(results, None if trial is baseline else baseline.report.quality)
-    phase = Phase(speedup=Speedup(**results.speedup.model_dump()) if results.speedup else None)
+    phase = Phase(speedup=results.speedup)
     shape = ShapeResult(status="ok", pairing="interleaved" if phase.speedup else None, phases={"operators": phase})
     trial.report.shapes = [shape]
 

@@ -12,6 +12,8 @@ from runner.metrics import higher_is_better, is_absolute
 from runner.results import wording
 from runner.results.checks import Check, Estimate, Outcome
 from runner.results.gates import describe, estimate_of
+from runner.results.operator_cautions import listed
+from runner.results.operators import FAILURES, OperatorResults
 from runner.results.report import Report
 from runner.results.rows import SHAPE, Row, rows_of
 from runner.results.runs import Run
@@ -53,8 +55,28 @@ def _experiment(old: Report | None, new: Report | None, limits: Limits, *, alone
     else:
         yield "status", "pass", "it ran in both"
         before, after = rows_of(old), rows_of(new)
-        yield from _speeds(before, after, limits, alone=alone)
+        if old.operators and new.operators:
+            yield _operators(old.operators, new.operators, is_baseline=new.experiment == new.baseline)
+        if not _averaged(old) or _averaged(old) == _averaged(new):
+            yield from _speeds(before, after, limits, alone=alone)
+        else:
+            yield "speed at operators", "unclear" if _averaged(new) else "fail", "the runs timed different operators"
         yield from _score(before[0], after[0], limits.max_score_drop)
+
+
+def _operators(old: OperatorResults, new: OperatorResults, *, is_baseline: bool) -> Finding:
+    """By name: correctness stays the same if a kernel is removed, or if one breaks while another is mended."""
+    excused = {*new.names("correct"), *(new.names("not_run") if is_baseline else ())}
+    selected, failed_before = {one.name for one in new.operators}, set(old.names(*FAILURES))
+    lost = [name for name in old.names("correct") if name in selected and name not in excused]
+    if worse := lost + [name for name in new.names(*FAILURES) if name not in failed_before]:
+        return "operators", "fail", f"newly failed, skipped or without a kernel: {listed(worse)}"
+    return "operators", "pass", "none newly failed or lost its kernel"
+
+
+def _averaged(report: Report) -> set[str]:
+    """The operators that its speedup is the mean of."""
+    return {one.name for one in report.operators.operators if one.speedup} if report.operators else set()
 
 
 def _speeds(before: list[Row], after: list[Row], limits: Limits, *, alone: bool) -> Iterator[Finding]:

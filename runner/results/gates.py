@@ -7,6 +7,8 @@ from runner.metrics import higher_is_better
 from runner.results import wording
 from runner.results.checks import Check, Estimate
 from runner.results.columns import COLUMNS
+from runner.results.operator_cautions import listed
+from runner.results.operators import FAILURES
 from runner.results.report import Report
 from runner.results.rows import Row, config_table, main_rows, peak
 
@@ -97,6 +99,9 @@ def _measured(report: Report, row: Row, rule: _Rule) -> Estimate | None:
 
 def _judge(report: Report, key: str, name: str, estimate: Estimate | None, limit: float) -> Check:
     rule = _RULES[key]
+    if key == "min_speedup" and report.operators and (failed := report.operators.names(*FAILURES)):
+        # The mean is over the others, so breaking a slow kernel would raise it.
+        return Check(report.spec, report.experiment, name, "fail", f"not measured for what failed: {listed(failed)}")
     if estimate is None:
         needs = "a second experiment" if rule.relative and report.experiment == report.baseline else rule.needs
         return Check(report.spec, report.experiment, name, "fail", f"not measured; it needs {needs}")

@@ -11,7 +11,7 @@ _NAMES_SHOWN = 5
 
 
 def about_operators(results: OperatorResults) -> Iterator[Notice]:
-    if failed := [one.name for one in results.operators if one.status in FAILURES]:
+    if failed := results.names(*FAILURES):
         yield Notice(
             code="operators_failed",
             figure=len(failed),

@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from statistics import fmean, geometric_mean, median
 
+from runner.records import Speedup
 from runner.results import speed
-from runner.results.operators import FAILURES, CallResult, OperatorResult, OperatorResults, OperatorSpeedup
+from runner.results.operators import FAILURES, CallResult, OperatorResult, OperatorResults
 
 
 def checked(results: OperatorResults) -> list[OperatorResult]:
@@ -20,7 +21,7 @@ def score(results: OperatorResults, launches: int) -> None:
     results.correctness = len(correct) / len(tried) if tried else None
     by_operator = [figures for operator in correct if (figures := _score_operator(operator, launches))]
     if by_operator:
-        results.speedup = _speedup(_means(by_operator))
+        results.speedup = speed.speedup_from(_means(by_operator))
         results.weighted_speedup = _weighted([call for one in correct for call in _paired(one, launches)], launches)
     if by_operator or (tried and not correct):
         results.perf_at_p = fmean(_is_faster(one, results.p) for one in tried)
@@ -40,7 +41,7 @@ def _score_operator(operator: OperatorResult, launches: int) -> list[float]:
     if not (paired := _paired(operator, launches)):
         return []
     figures = _means([_figures(call) for call in paired])
-    operator.speedup = _speedup(figures)
+    operator.speedup = speed.speedup_from(figures)
     return figures
 
 
@@ -50,7 +51,7 @@ def _paired(operator: OperatorResult, launches: int) -> list[CallResult]:
     return calls if all(len(call.samples) == len(call.baseline_samples) == launches for call in calls) else []
 
 
-def _weighted(calls: Sequence[CallResult], launches: int) -> OperatorSpeedup | None:
+def _weighted(calls: Sequence[CallResult], launches: int) -> Speedup | None:
     """The candidate's time is the baseline's over the paired ratio, so that the machine's drift cancels here too."""
     if not any(call.count for call in calls):
         return None
@@ -60,11 +61,7 @@ def _weighted(calls: Sequence[CallResult], launches: int) -> OperatorSpeedup | N
             spent = call.count * median(call.baseline_samples[launch])
             before[launch] += spent
             after[launch] += spent / math.exp(figure)
-    return _speedup([math.log(ours / theirs) for ours, theirs in zip(before, after, strict=True)])
-
-
-def _speedup(figures: Sequence[float]) -> OperatorSpeedup:
-    return OperatorSpeedup(**speed.speedup_from(figures).model_dump())
+    return speed.speedup_from([math.log(ours / theirs) for ours, theirs in zip(before, after, strict=True)])
 
 
 def _figures(call: CallResult) -> list[float]:

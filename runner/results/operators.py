@@ -2,20 +2,11 @@
 
 from typing import Literal
 
-from runner.records import Record
+from runner.records import Record, Speedup
 
 # `skipped`: PyTorch itself cannot run it. `not_run`: no result was needed, or an earlier call failed.
 OperatorStatus = Literal["correct", "wrong", "crashed", "timeout", "skipped", "no_kernel", "not_run"]
 FAILURES = ("wrong", "crashed", "timeout")
-
-
-class OperatorSpeedup(Record):
-    """As `report.Speedup`, whose module imports this one."""
-
-    value: float
-    low: float
-    high: float
-    verdict: str
 
 
 class CallResult(Record):
@@ -38,7 +29,7 @@ class OperatorResult(Record):
     reason: str | None = None
     calls_reference: bool = False  # On every call, its kernel only calls the operator that it replaces.
     time_ms: float | None = None  # The geometric mean over its calls.
-    speedup: OperatorSpeedup | None = None
+    speedup: Speedup | None = None
     calls: list[CallResult] = []
 
 
@@ -47,11 +38,12 @@ class OperatorResults(Record):
 
     correctness: float | None = None  # Of the operators that were checked, the share right on every call.
     coverage: float | None = None  # Of the selected operators, the share that it has a kernel for.
-    speedup: OperatorSpeedup | None = None  # The geometric mean over calls, then over correct operators.
-    weighted_speedup: OperatorSpeedup | None = (
-        None  # Of the total time of their calls, each as often as the trace has it.
-    )
+    speedup: Speedup | None = None  # The geometric mean over calls, then over correct operators.
+    weighted_speedup: Speedup | None = None  # Of the total time of their calls, each as often as the trace has it.
     p: float = 1.0
     perf_at_p: float | None = None  # Of the operators that were checked, the share correct and faster than `p`.
     left_out: dict[str, int] = {}  # Entries of the trace, by the filter or key that excluded them.
     operators: list[OperatorResult] = []
+
+    def names(self, *statuses: str) -> list[str]:
+        return [operator.name for operator in self.operators if operator.status in statuses]

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from runner.records import Artifact, Cost, Notice, Quality, Record, Runtime
+from runner.records import Speedup as Speedup
+from runner.records import Verdict as Verdict
 from runner.results.operators import OperatorResults
 
 FORMAT_VERSION = 1
 
 Status = Literal["ok", "failed", "timeout", "out_of_memory", "interrupted", "skipped"]
-Verdict = Literal["faster", "slower", "same", "unclear"]
 # Milliseconds, by launch, then by round, then by call.
 RawSamples = list[list[list[float]]]
 
@@ -23,15 +24,6 @@ class Latency(Record):
     p50_high_ms: float | None = None
     p90_ms: float | None = None
     p99_ms: float | None = None
-
-
-class Speedup(Record):
-    """The baseline's time over this one's, with a 95% interval."""
-
-    value: float
-    low: float
-    high: float
-    verdict: Verdict
 
 
 class Phase(Record):

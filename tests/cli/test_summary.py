@@ -101,3 +101,13 @@ def test_an_unwritable_job_summary_does_not_change_the_outcome(tmp_path, monkeyp
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path))
     assert finish_checks(terminal(), CHECKS, strict=False, junit=None)
     assert "cannot be written" in caplog.text
+
+
+def test_the_worst_of_like_warnings_speaks_for_all(tmp_path):
+    def few(name, count):
+        notice = Notice(code="few_samples", figure=count, message=f"Only {count} calls.", remedy="Wait.")
+        return report(name, warnings=[notice])
+
+    assert printed([few("base", 30), few("a", 9), few("b", 50)], tmp_path).endswith(
+        "Warning (a): Only 9 calls.\n  Remedy: Wait.\n  2 more of this kind in the reports of base, b.\n"
+    )

@@ -23,7 +23,9 @@ def sections(rows: list[Row]) -> Iterator[tuple[str, list[list[Row]]]]:
 
 def title(row: Row) -> str:
     data = short_name(row["dataset"] or "")
-    if row["data_id"]:
+    if row["phase"] == "operators":  # Each row has its own number of operators.
+        data = f"operator calls (id {(row['data_id'] or 'unknown')[:6]})"
+    elif row["data_id"]:
         count = f"{row['examples']:,} examples, " if row["examples"] else ""
         data = f"{data or 'data'} ({count}id {row['data_id'][:6]})"
     return ", ".join(filter(None, [row["task"], data])) + f" on {row['hardware'] or 'unknown hardware'}"
@@ -35,7 +37,9 @@ def short_name(location: str) -> str:
 
 
 def subtitle(row: Row) -> str:
-    return str(row["spec"] if row["latest"] else f"{row['spec']} {row['run']}")
+    spec = str(row["spec"] if row["latest"] else f"{row['spec']} {row['run']}")
+    # Speedups over 2 operators and over 200 must not look alike.
+    return f"{spec}, operators: {row['examples']}" if row["phase"] == "operators" and row["examples"] else spec
 
 
 def warning_lines(rows: list[Row]) -> Iterator[str]:
