@@ -29,7 +29,8 @@ timing = {{ batch_size = 1, sequence_length = 128, seconds = 1.5 }}
 experiment = [{{ name = "pytorch", backend = "pytorch" }}]
 """
 DEFAULT_INT8 = {"name": "default-int8", "backend": "onnxruntime", "quantization": {"mode": "dynamic"}}
-TIGHT_BUDGET = 0.005
+# The full recipe loses no accuracy on the search's half, so the budget that it misses has to be one of agreement.
+LEAST_AGREEMENT = 0.99
 
 
 def best(folder: Path) -> list[Target]:
@@ -48,13 +49,13 @@ def best(folder: Path) -> list[Target]:
 
 def exclude(folder: Path) -> list[Target]:
     recipe = "onnxruntime-static-int8"
-    _, figures, search = tune(folder, "--max-score-drop", str(TIGHT_BUDGET), "--only", recipe)
+    _, figures, search = tune(folder, "--min-agreement", str(LEAST_AGREEMENT), "--only", recipe)
     (row,) = figures["measured"]
     alike, over_fp32 = check_shipped(folder, figures, rival={"name": "fp32", "backend": "onnxruntime"})
     return [
-        Target("the full recipe's loss in the search", float(search[recipe]["search_score_drop"]), ">", TIGHT_BUDGET),
+        Target("the full recipe's agreement", float(search[recipe]["search_agreement"]), "<", LEAST_AGREEMENT),
         Target("layers excluded", len(figures["experiment"]["quantization"]["exclude"]), ">=", 1),
-        Target("held-out loss of accuracy", -row["score_delta"], "<=", TIGHT_BUDGET),
+        Target("held-out agreement", row["agreement"], ">=", LEAST_AGREEMENT),
         Target("winner over PyTorch fp32", row["speedup"], ">", 1.02),
         Target("winner over ONNX Runtime fp32", over_fp32, ">", 1.02),
         *alike,

@@ -82,7 +82,7 @@ def _nothing(outcome: Outcome) -> str:
         return "Nothing qualifies on the held-out rows, so keep the baseline."
     if all(attempt.speedup is None for attempt in outcome.attempts):
         return "Nothing qualifies: no candidate could be run."
-    return "Nothing qualifies: no candidate is both faster than the baseline and within the budget."
+    return "Nothing qualifies: no candidate that ran is both faster than the baseline and within the budget."
 
 
 def _details(outcome: Outcome, measured: int) -> Iterator[str]:

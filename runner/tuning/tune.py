@@ -107,6 +107,8 @@ class Tuning:
             return
         experiments = (lab.scored[lab.baseline.name], *(lab.scored[recipe.label] for recipe in finalists))
         spec = self._placing.spec.model_copy(update={"experiment": experiments, "dataset": lab.parts.held_out})
+        names, seconds = ", ".join(recipe.label for recipe in finalists), lab.time_to_confirm(finalists)
+        self.progress.note(f"confirming on the held-out rows, in about {seconds:.0f} s: {names}")
         self._confirm(spec, site, deadline, outcome)
         if winner := outcome.verdict.winner:
             folder = self.output or Path("tuned", file_name(self.spec.name), site.run)
@@ -129,19 +131,16 @@ class Tuning:
         if self.goal.max_score_drop is not None and report.quality and report.quality.score is None:
             raise UserError("the dataset has no labels, so no score can drop; give --min-agreement alone, such as 0.99")
         search = Search(lab, self.goal)
-        try:
-            search.run([recipe for recipe in recipes if self.only or suits(recipe, report.task or "")])
-        finally:
-            left_out = [Attempt(Recipe(name, {}), "left out", reason=reason) for name, reason in self.left_out.items()]
-            outcome.attempts, outcome.out_of_time = search.attempts + left_out, search.out_of_time
-            write_atomically(outcome.folder / "search.csv", search_csv(outcome.attempts))
+        search.run([each for each in recipes if each.name in self.only or suits(each, report.task or "")] or recipes)
+        left_out = [Attempt(Recipe(name, {}), "left out", reason=reason) for name, reason in self.left_out.items()]
+        outcome.attempts, outcome.out_of_time = search.attempts + left_out, search.out_of_time
+        write_atomically(outcome.folder / "search.csv", search_csv(outcome.attempts))
         if lab.calibrates_on_search_rows:
             self.progress.note("the data has no other split, so calibration took rows from the search's half")
         return [attempt.recipe for attempt in search.finalists()]
 
     def _confirm(self, spec: Spec, site: Site, deadline: Deadline, outcome: Outcome) -> None:
         """An ordinary comparison, and the only look at the held-out rows."""
-        self.progress.note(f"confirming on the held-out rows: {', '.join(each.label for each in spec.experiment[1:])}")
         placed = [self._placing.place(experiment, spec.dataset) for experiment in spec.experiment]
         try:
             with deadline.keeping(0):
