@@ -64,7 +64,7 @@ def command(
 
         def show(paths: list[Path]) -> None:
             progress.clear()
-            reports = [load_report(path) for path in paths]
+            reports = [load_report(path, samples=False) for path in paths]
             print_comparison(console, reports, results)
             comparisons.append(reports)
 
@@ -72,9 +72,9 @@ def command(
         try:
             run.conduct(show)
         except KeyboardInterrupt:
-            progress.note("interrupted; finished results are saved, and the same command with --resume does the rest")
-            with suppress(OSError):
+            with suppress(OSError):  # The disk may be full, or the terminal gone.
                 update_leaderboard(results)
+                progress.note("interrupted; finished results are saved, and --resume does the rest")
             sys.exit(EXIT_INTERRUPTED)
         progress.note(f"leaderboard: {update_leaderboard(results)}")
     sys.exit(judge(console, comparisons, strict, junit))

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from runner.engine.machine import core_of
 from runner.progress import Progress
 
 _RETRY_S = 0.5
@@ -22,7 +23,7 @@ def claim(
     told = False
     while True:
         for choice in choices:
-            if held := _take([*(f"cpu-{cpu}" for cpu in choice), *(gpu.replace("/", "-") for gpu in gpus)]):
+            if held := _take([*(f"core-{core_of(cpu)}" for cpu in choice), *(gpu.replace("/", "-") for gpu in gpus)]):
                 with held:
                     yield choice
                 return
@@ -36,7 +37,7 @@ def claim(
 def _take(names: list[str]) -> ExitStack | None:
     """All or none, so that two runs cannot each hold a half. The kernel frees a dead run's locks."""
     with ExitStack() as stack:
-        for name in sorted(names):
+        for name in sorted(set(names)):
             descriptor = _open(_folder() / name)
             stack.callback(os.close, descriptor)
             try:

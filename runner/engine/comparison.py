@@ -22,6 +22,18 @@ from runner.results.store import report_path, save_report
 CANDIDATES_AT_ONCE = 5
 
 
+def announce(placed: Sequence[Placed], site: Site) -> list[Path]:
+    """Give every experiment a report from the start, so that even a killed run has a reason for each."""
+    paths = []
+    for position, each in enumerate(placed):
+        report = blank_report(each, position, site)
+        paths.append(path := report_path(site.results, report))
+        if not resume.finished_report(path):
+            resume.set_aside(path)
+            save_report(report, path)
+    return paths
+
+
 class Comparison:
     def __init__(self, placed: Sequence[Placed], site: Site) -> None:
         self._placed, self._site = placed, site
@@ -30,7 +42,7 @@ class Comparison:
 
     def run(self) -> list[Path]:
         """Returns the paths of the reports, in the spec's order."""
-        paths = [self._announce(placed, position) for position, placed in enumerate(self._placed)]
+        paths = announce(self._placed, self._site)
         with ExitStack() as stack:
             stack.callback(self._close, self._open)
             if gpus := sorted({placed.gpu.uuid for placed in self._placed if placed.gpu}):
@@ -45,14 +57,6 @@ class Comparison:
                 self._close(candidates)
                 unprepared, candidates = [], list(islice(pending, CANDIDATES_AT_ONCE))
         return paths
-
-    def _announce(self, placed: Placed, position: int) -> Path:
-        """Every experiment has a report from the start, so that even a killed run gives a reason for each."""
-        report = blank_report(placed, position, self._site)
-        path = report_path(self._site.results, report)
-        if not resume.finished_report(path):
-            save_report(report, path)
-        return path
 
     def _pending(self, baseline: Trial) -> Iterator[Trial]:
         for position in range(1, len(self._placed)):
@@ -70,20 +74,20 @@ class Comparison:
         try:
             stages.identify(trial)
         except StageError as error:
-            if earlier:
-                resume.set_aside(trial.path)
+            resume.set_aside(trial.path)
             trial.fail(error.status, str(error))
             return trial
 
         def fits(report: Report) -> bool:
-            paired = not baseline or baseline.failed or report.baseline_fingerprint == baseline.report.fingerprint
-            return paired and report.fingerprint == trial.report.fingerprint
+            paired = not baseline or report.baseline_fingerprint == baseline.report.fingerprint
+            return paired and (report.baseline, report.fingerprint) == (self._site.baseline, trial.report.fingerprint)
 
         if earlier and not fits(earlier):
             trial.site.progress.note(f"{trial.name}: its inputs or its baseline changed")
             resume.set_aside(trial.path)
         trial.kept = bool(earlier and fits(earlier)) or resume.restore(trial.path, fits)
         if trial.kept:
+            resume.adopt_gate(trial.path, trial.report)
             trial.site.progress.note(f"{trial.name}: kept")
         trial.save()
         if not trial.kept:

@@ -14,8 +14,12 @@ _TELLING_FLAGS = re.compile(r"avx.*|amx.*|f16c|fma|sse4_2|asimd.*|sve.*|i8mm|bf1
 
 def allowed_cpus() -> list[int]:
     """The CPU mask, with the threads of a core next to each other."""
-    siblings = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
-    return sorted(os.sched_getaffinity(0), key=lambda cpu: (_number(siblings.format(cpu), cpu), cpu))
+    return sorted(os.sched_getaffinity(0), key=lambda cpu: (core_of(cpu), cpu))
+
+
+def core_of(cpu: int) -> int:
+    """The first CPU of the same physical core."""
+    return _number(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list", cpu)
 
 
 def cpu_name() -> str:

@@ -10,7 +10,7 @@ from runner.errors import UserError
 from runner.files import digest_of_path, digest_of_value
 from runner.protocol import Assignment
 from runner.results.report import Report
-from runner.results.store import file_name, load_report
+from runner.results.store import file_name, load_report, save_report
 
 
 def fingerprint(report: Report, assignment: Assignment) -> str:
@@ -18,6 +18,13 @@ def fingerprint(report: Report, assignment: Assignment) -> str:
     job, environment = assignment.job, report.environment
     config = job.model_dump(mode="json", exclude={"launcher": True, "gate": True, "experiment": {"gate", "timeout"}})
     files = job.experiment.local_paths()
+    if job.onnx_file:  # Its weights may lie beside it.
+        graph = Path(job.onnx_file)
+        files += sorted(
+            str(file)
+            for file in graph.parent.iterdir()
+            if file.name.endswith(("data", ".bin", ".pb")) and file.is_file()
+        )
     facts = environment.model_dump(
         include={"runner_version", "launcher", "hardware", "versions", "model_digest", "data_digest"}
     )
@@ -39,9 +46,21 @@ def finished_report(path: Path) -> Report | None:
     return None
 
 
+def adopt_gate(path: Path, current: Report) -> None:
+    """A kept result is judged by today's limits."""
+    kept = load_report(path)
+    if kept.config != current.config:  # They differ only in what the fingerprint leaves out.
+        kept.config["gate"] = current.config["gate"]
+        kept.config["experiment"]["gate"] = current.config["experiment"]["gate"]
+        save_report(kept, path)
+
+
 def set_aside(path: Path) -> None:
-    """A finished report that is not known to fit the spec leaves the leaderboard, but is not destroyed."""
-    path.rename(path.with_name(f"{path.name}.replaced-{secrets.token_hex(3)}"))
+    """Make way for a new attempt. A report with measurements leaves the leaderboard, but is not destroyed."""
+    with suppress(UserError):
+        report = load_report(path)
+        if report.quality or any(shape.status == "ok" for shape in report.shapes):
+            path.rename(path.with_name(f"{path.name}.replaced-{secrets.token_hex(3)}"))
 
 
 def restore(path: Path, fits: Callable[[Report], bool]) -> bool:

@@ -13,7 +13,7 @@ from runner import gpus
 from runner.cache import locked
 from runner.engine import machine
 from runner.engine.claims import claim
-from runner.engine.comparison import Comparison
+from runner.engine.comparison import Comparison, announce
 from runner.engine.placement import Lane, Placed, lanes_for, place
 from runner.engine.resume import latest_run
 from runner.engine.scratch import scratch_folder
@@ -59,6 +59,8 @@ class Run:
 
     def conduct(self, finished: Callable[[list[Path]], None]) -> None:
         """Calls `finished`, on this thread, with the paths of each comparison's reports."""
+        if not (self.resume or self.run_id):
+            self._announce_all()
         if len(self._lanes) == 1:
             for spec in self.specs:
                 finished(self._compare(spec, self._lanes[0]))
@@ -88,30 +90,37 @@ class Run:
         lane = lane or self._lanes[0]
         placed = place(spec, lane, self._gpus)
         uuids = sorted({each.gpu.uuid for each in placed if each.gpu})
-        launcher, reason = self._launchers[spec.launcher]
         with (
             claim(lane.cpus, spec.launcher.cpus, uuids, self.progress, self._cancelled) as cpus,
             scratch_folder(self._cache) as scratch,
         ):
             run = self._run_id(spec)
             with locked(self.results / file_name(spec.name) / run / ".run"):
-                yield (
-                    placed,
-                    Site(
-                        spec=spec.name,
-                        run=run,
-                        baseline=placed[0].job.experiment.label,
-                        results=self.results,
-                        cache=self._cache,
-                        scratch=scratch,
-                        cpus=cpus,
-                        launcher=launcher,
-                        launcher_reason=reason,
-                        progress=self.progress,
-                        cancelled=self._cancelled,
-                        refresh=self.refresh,
-                    ),
-                )
+                yield placed, self._site(spec, placed, run, cpus, scratch)
+
+    def _site(self, spec: Spec, placed: list[Placed], run: str, cpus: tuple[int, ...], scratch: Path) -> Site:
+        launcher, reason = self._launchers[spec.launcher]
+        return Site(
+            spec=spec.name,
+            run=run,
+            baseline=placed[0].job.experiment.label,
+            results=self.results,
+            cache=self._cache,
+            scratch=scratch,
+            cpus=cpus,
+            launcher=launcher,
+            launcher_reason=reason,
+            progress=self.progress,
+            cancelled=self._cancelled,
+            refresh=self.refresh,
+        )
+
+    def _announce_all(self) -> None:
+        """Else `--resume` would take an older run for that of a comparison which this one never reached."""
+        lane = self._lanes[0]
+        for spec in self.specs:
+            placed = place(spec, lane, self._gpus)
+            announce(placed, self._site(spec, placed, self._id, lane.cpus[: spec.launcher.cpus], self._cache))
 
     def _compare(self, spec: Spec, lane: Lane) -> list[Path]:
         with self.site(spec, lane) as (placed, site):

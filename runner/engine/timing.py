@@ -12,9 +12,6 @@ from runner.results import cautions, speed
 from runner.results.report import Phase, ShapeResult
 from runner.spec.timing import Shape
 
-# Apart by a prime, so that launches do not all time the same real rows.
-_ROUNDS_APART = 37
-
 
 class GroupTiming:
     def __init__(self, baseline: Trial | None, candidates: Sequence[Trial], *, together: bool) -> None:
@@ -55,7 +52,10 @@ class GroupTiming:
             self._site.progress.step(label, launch * count + index, timing.launches * count)
             if ready := load([trial for trial in trials if (trial, shape) in self._results]):
                 workers, budget_ms = [trial.worker for trial in ready], 1000 * timing.seconds / timing.launches
-                first = launch * _ROUNDS_APART
+                # Each launch goes on with the real rows where the last one stopped.
+                first = max(
+                    sum(len(each.rounds) for each in self._taken[trial, shape][:launch]) for trial in self._trials
+                )
                 done = take_turns(
                     workers, shape.model_dump(), budget_ms, self._order, self._site.cpus, first_round=first
                 )

@@ -12,6 +12,7 @@ from runner import __version__
 from runner.engine import machine
 from runner.engine.log import Log
 from runner.engine.placement import Placed
+from runner.engine.resume import set_aside
 from runner.engine.site import Site
 from runner.engine.worker import StageError, Worker
 from runner.launchers.base import Needs
@@ -90,6 +91,9 @@ class Trial:
         shutil.rmtree(self.scratch, ignore_errors=True)
 
     def _end(self, status: Status, reason: str | None) -> None:
+        if self.kept and status != "ok":  # A baseline that fails beside new partners must show as failed.
+            set_aside(self.path)
+            self.kept = False
         self.report.status, self.report.reason, self.report.finished_at = status, reason, datetime.now(UTC)
         self.save()
 

@@ -82,7 +82,8 @@ def _warm(worker: Worker, turns: Turns, case: dict[str, Any]) -> None:
 def _slice(worker: Worker, turns: Turns, slice_ms: float, number: int) -> None:
     # Both come from the warm-up: deciding on a call's own time would keep slow calls and drop quick ones.
     calls = turns.calls_per_slice or max(1, round(slice_ms / turns.call_ms))
-    rewarm = turns.call_ms < SLICE_MS
+    # Real rows were warmed on the widest of them, which may take several times as long as this one.
+    rewarm = turns.call_ms < SLICE_MS * (turns.calls_per_slice or 1)
     try:
         taken = worker.ask("slice", calls=calls, first=number * calls, rewarm=rewarm)
     except StageError as error:

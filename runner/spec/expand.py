@@ -55,11 +55,23 @@ def _assign_to_experiments(experiments: list[Tables], key: str, value: Any) -> N
     for table in [max(named, key=lambda table: len(_name(table)))] if named else experiments:
         inner = key[len(_name(table)) + 1 :] if named else key
         assign(table, inner, value)
-        # A sweep over that key would silently undo the setting.
         for name in [name for name in table if clean_key(name) == "sweep" and isinstance(table[name], dict)]:
-            table[name] = {
-                axis: values for axis, values in _flatten(table[name]) if clean_key(axis) != clean_key(inner)
-            }
+            table[name] = _without(dict(_flatten(table[name])), inner)
+
+
+def _without(axes: Tables, key: str) -> Tables:
+    """A sweep would silently undo a setting of its key, so it goes. One that undoes it in part is refused."""
+    kept = {axis: values for axis, values in axes.items() if clean_key(axis) != clean_key(key)}
+    for axis in kept:
+        ours, theirs = (f"{clean_key(each)}." for each in (key, axis))
+        if ours.startswith("experiment.") and theirs.startswith("experiment."):  # Either may name an experiment.
+            ours, theirs = ours.removeprefix("experiment"), theirs.removeprefix("experiment")
+            named = ours.endswith(theirs) or theirs.endswith(ours)
+        else:
+            named = False
+        if named or ours.startswith(theirs) or theirs.startswith(ours):
+            raise ValueError(f"the sweep over `{axis}` would undo --set {key}; set `{axis}` itself, or edit the sweep")
+    return kept
 
 
 def experiment_tables(experiments: Any) -> list[Tables]:
@@ -76,8 +88,9 @@ def expand(tables: Tables, name: str, settings: Sequence[str] = ()) -> Iterator[
     for setting in settings:
         apply_setting(tables, setting)
     tables = clean_keys(tables)
-    fixed = {clean_key(setting.partition("=")[0]) for setting in settings}
-    axes = {key: values for key, values in _axes(tables.pop("sweep", {})).items() if clean_key(key) not in fixed}
+    axes = _axes(tables.pop("sweep", {}))
+    for setting in settings:
+        axes = _without(axes, setting.partition("=")[0].strip())
     each = sum(
         _size(_axes(clean_keys(table).get("sweep", {}))) for table in experiment_tables(tables.get("experiment"))
     )

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, ValidationInfo
 
 from runner.spec.dataset import Part
-from runner.spec.fields import Count, Device, Dtype, Location, Lower, Table, Text, existing_path, is_local
+from runner.spec.fields import Amount, Count, Device, Dtype, Location, Lower, Table, Text, existing_path, is_local
 from runner.spec.gate import Gate
 
 
@@ -31,7 +31,7 @@ class Experiment(Table):
     )
     dtype: Dtype = Field("fp32", description="The type of weights and arithmetic.")
     threads: Count | None = Field(None, description="CPU threads. Default: one per usable physical core.")
-    timeout: float | None = Field(
+    timeout: Amount | None = Field(
         None, gt=0, le=10**6, description="Seconds that any one stage may take. Default: each stage's own limit."
     )
     image: Annotated[Text, AfterValidator(_locate_image)] | None = Field(

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator
 from unicodedata import normalize
 
+from runner.spec.fields import is_local
 from runner.spec.model import Job, Spec
+from runner.spec.pytorch import PyTorch
 
 MAX_SHAPES = 1000
 _SCENARIO_OF_KEY = {"mixed_precision": "training", "gradient_accumulation": "training", "kernels": "operators"}
@@ -21,8 +23,6 @@ def faults(spec: Spec) -> Iterator[str]:
         yield "no_weights cannot be combined with [dataset], as random weights have no quality to score; remove one"
     if (spec.model or "").lower().endswith(".onnx"):
         yield "`model` gives the tokenizer and the labels; name the .onnx file as the `model` of an [[experiment]]"
-    if spec.gate:
-        yield from _gate_faults(spec)
     for experiment in spec.experiment:
         yield from (f"experiment `{experiment.label}`: {fault}" for fault in _job_faults(spec.job(experiment)))
 
@@ -74,18 +74,27 @@ def _timing_faults(spec: Spec) -> Iterator[str]:
         yield "timing.new_tokens has no effect with generate = false; remove one"
 
 
-def _gate_faults(spec: Spec) -> Iterator[str]:
-    limits = spec.gate.model_dump(exclude_none=True) if spec.gate else {}
-    for key in limits.keys() & {"max_score_drop", "min_agreement"} if not (spec.dataset or spec.operators) else ():
-        yield f"gate.{key} needs a [dataset] to score on; add one, or remove the limit"
+def _gate_faults(job: Job) -> Iterator[str]:
+    """A limit on what is not measured could only fail, and only after the whole run."""
+    for key in job.gate.model_dump(exclude_none=True) if job.gate and not job.operators else ():
+        if key in ("max_score_drop", "min_agreement"):
+            if not job.dataset:
+                yield f"gate.{key} needs a [dataset] to score on; add one, or remove the limit"
+        elif job.timing.seconds == 0:
+            yield f"gate.{key} needs timings; raise timing.seconds, or remove the limit"
 
 
 def _job_faults(job: Job) -> Iterator[str]:
     experiment = job.experiment
+    yield from _gate_faults(job)
+    if job.revision and job.model and is_local(job.model):
+        yield f"`revision` is for Hub models, and {job.model} is a folder; remove it"
     if not job.model and job.scenario != "operators":
         yield 'there is no model; add model = "..." (a Hub id or a folder) at the top of the file'
     if job.scenario != "inference" and experiment.backend != "pytorch":
         yield f'scenario = "{job.scenario}" runs only on backend = "pytorch"'
+    if job.scenario == "training" and isinstance(experiment, PyTorch):
+        yield from _training_faults(experiment, min(job.timing.batch_size))
     if job.onnx_file and experiment.backend == "pytorch":
         yield 'PyTorch cannot run an .onnx file; use backend = "onnxruntime"'
     for key in experiment.model_dump(exclude_defaults=True).keys() & _SCENARIO_OF_KEY.keys():
@@ -96,3 +105,15 @@ def _job_faults(job: Job) -> Iterator[str]:
     kind = experiment.only_on or job.device.partition(":")[0]
     if kind != "auto" and (refusal := experiment.refusal(kind)):
         yield refusal
+
+
+def _training_faults(experiment: PyTorch, least_rows: int) -> Iterator[str]:
+    if experiment.dtype == "fp16":
+        yield 'AdamW underflows on fp16 weights; remove `dtype`, and set mixed_precision = "fp16"'
+    elif experiment.mixed_precision and experiment.dtype != "fp32":
+        yield "mixed_precision keeps the weights in fp32; remove it, or remove `dtype`"
+    if experiment.gradient_accumulation > least_rows:
+        yield (
+            f"gradient_accumulation = {experiment.gradient_accumulation} cannot split a batch of {least_rows}; "
+            "timing.batch_size is the rows of a whole step, so raise it"
+        )

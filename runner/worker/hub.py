@@ -1,6 +1,7 @@
 """Fetches a model's files from the Hub, or finds them in its cache."""
 
 import json
+import re
 import time
 from collections.abc import Callable
 from fnmatch import fnmatch
@@ -136,7 +137,17 @@ def _cached_by_others(name: str, revision: str | None, weights: bool) -> Path | 
     if not isinstance(config, str):
         return None
     folder = Path(config).parent
-    return folder if not weights or any(any(folder.glob(pattern)) for pattern in _WEIGHTS) else None
+    return folder if not weights or _has_all_weights(folder) else None
+
+
+def _has_all_weights(folder: Path) -> bool:
+    """A download that broke off leaves some shards of several."""
+    for pattern in _WEIGHTS:
+        names = [file.name for file in folder.glob(pattern)]
+        shards = re.search(r"-of-(\d+)\.", names[0]) if names else None
+        if names and len(names) >= (int(shards[1]) if shards else 1):
+            return True
+    return False
 
 
 def _causes(error: BaseException | None) -> list[BaseException]:

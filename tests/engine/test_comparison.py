@@ -185,6 +185,12 @@ def test_resume_redoes_what_changed(script, go, tmp_path, change, redone):
     assert len(list(tmp_path.rglob("*.replaced-*"))) == {"": 0, "ab": 1, "abc": 3}[redone]
 
 
+def test_a_kept_result_is_judged_by_the_new_gate(script, go):
+    assert go().passes_gates()
+    assert not go(resume=True, each={"b": {"gate": {"min_speedup": 2}}}).passes_gates()
+    assert not script.names("launch")
+
+
 def test_resume_pairs_candidates_whose_baseline_had_failed(script, go):
     script.fault = fail_once("a", "build", killed())
     assert forward(go()["b"]).speedup is None
@@ -197,6 +203,51 @@ def test_a_resume_that_cannot_start_loses_nothing(script, go):
     assert {report.status for report in go(resume=True)} == {"failed"}
     script.fault = lambda *_: None
     assert go(resume=True).reports == before.reports
+
+
+def test_resume_keeps_no_speedup_over_another_baseline(script, go):
+    script.latency = lambda name, *_: {"a": 40.0, "b": 20.0, "c": 10.0}[name]
+    go("abc")
+    b, c = go("bc", resume=True)
+    assert (forward(b).speedup, c.baseline, forward(c).speedup.value) == (None, "b", pytest.approx(2))
+
+
+def test_resume_keeps_the_good_shapes_of_a_failed_report(script, go, tmp_path):
+    script.fault = fail_once("b", "probe", killed(), lambda request: request.arguments["case"]["batch_size"] == 8)
+    before = go(batch_size=[1, 8])["b"]
+    script.fault = fail_once("b", "fetch", killed())
+    go(batch_size=[1, 8], resume=True)
+    assert list(map(load_report, tmp_path.rglob("b.json.replaced-*"))) == [before]
+
+
+def test_a_kept_baseline_that_dies_is_a_failure(script, go):
+    script.fault = fail_once("b", "build", killed())
+    before = go()
+    script.fault = fail_once("a", "slice", killed())
+    assert [report.status for report in go(resume=True)] == ["failed", "ok"]
+    a, b = go(resume=True)
+    assert (a, forward(b).speedup.verdict) == (before["a"], "same")
+
+
+def test_a_sweep_that_was_cut_short_does_not_resume_into_an_older_run(script, tmp_path):
+    spec = {"model": "m", "device": "cpu", "sweep": {"seed": [1, 2]}, "experiment": [{"backend": "pytorch"}]}
+    older = runner.run(spec, results=tmp_path).reports[0].run
+
+    def interrupt(name, request):
+        raise KeyboardInterrupt
+
+    script.fault = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        runner.run(spec, results=tmp_path)
+    script.fault = lambda *_: None
+    [run] = {report.run for report in runner.run(spec, results=tmp_path, resume=True)}
+    assert run > older
+
+
+def test_launches_go_on_through_the_real_rows(script, go):
+    go()
+    firsts = [request.arguments["first"] for name, request in script.requests if (name, request.op) == ("a", "slice")]
+    assert firsts == list(range(0, 100, 4))
 
 
 def test_names_stay_inside_the_results_folder(go, tmp_path):

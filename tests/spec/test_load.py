@@ -90,6 +90,9 @@ def test_specs_as_people_save_them(load, saved):
         ("batch_size = 8", "seconds = nan", ["line 7", "finite"]),
         ("batch_size = 8", "launches = 1", ["line 7", "greater than or equal to 2"]),
         ("batch_size = 8", "batch_size = 8\nBatch_Size = 9", ["given twice"]),
+        ('name = "int8"', "timeout = true", ["must be a number"]),
+        ("batch_size = 8", "seconds = 0\n[gate]\nmin_speedup = 2", ["needs timings"]),
+        ('"some/model"', '"."\nrevision = "v1"', ["`revision` is for Hub models"]),
         ('"int8"', '"PyTorch"', ["alike but for case"]),
         ('model = "some/model"', "", ["there is no model"]),
         ('model = "some/model"', 'model = "m"\nno_weights = true', ["no_weights cannot be combined"]),
@@ -114,6 +117,21 @@ def test_faults_name_the_file_the_place_and_the_fix(load, old, new, words):
     assert [word for word in ["mine.toml", *words] if word not in str(caught.value)] == []
 
 
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ('dtype = "fp16"', 'set mixed_precision = "fp16"'),
+        ('dtype = "bf16"\nmixed_precision = "bf16"', "keeps the weights in fp32"),
+        ("sweep = { gradient_accumulation = [5, 6] }", "= 6 cannot split a batch of 5"),
+    ],
+)
+def test_what_cannot_be_trained_is_refused(load, keys, words):
+    spec = 'model = "m"\nscenario = "training"\ntiming.batch_size = [8, 5]\n[[experiment]]\nbackend = "pytorch"\n'
+    assert load(spec + 'dtype = "bf16"\ngradient_accumulation = 5')
+    with pytest.raises(UserError, match=words):
+        load(spec + keys)
+
+
 def test_a_code_page_is_not_guessed(load):
     with pytest.raises(UserError, match="line 4 is not UTF-8"):
         load(CLEAN.encode("cp1252"))
@@ -131,6 +149,18 @@ def test_sweeps(load):
     assert (first.experiment[2].threads, first.experiment[2].quantization.per_channel) == (2, False)
     [fixed] = load(text, "model=other", "experiment.threads=3")
     assert (fixed.name, fixed.model, [each.threads for each in fixed.experiment]) == ("mine", "other", [3, 3])
+
+
+@pytest.mark.parametrize(
+    ("text", "setting"),
+    [
+        ("sweep.experiment.threads = [2, 4]\n" + CLEAN, "experiment.int8.threads=1"),
+        (CLEAN + 'sweep.quantization = [{ mode = "dynamic" }]', "experiment.int8.quantization.per_channel=false"),
+    ],
+)
+def test_a_sweep_never_undoes_a_setting(load, text, setting):
+    with pytest.raises(UserError, match="would undo --set"):
+        load(text, setting)
 
 
 def test_set(load, tmp_path, monkeypatch):
