@@ -5,7 +5,6 @@ import pytest
 from runner.launchers.base import Needs
 from runner.launchers.docker import DockerLauncher, request
 from runner.spec.launcher import Launcher
-from tests.support.docker import docker_engine, losable_engine, mock_engine  # noqa: F401
 
 
 class Script:
@@ -28,7 +27,7 @@ class Script:
 
 
 @pytest.fixture
-def contained(docker_engine, monkeypatch, tmp_path_factory):  # noqa: F811
+def contained(docker_engine, monkeypatch, tmp_path_factory):
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path_factory.mktemp("hub")))
     started = []
 
