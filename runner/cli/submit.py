@@ -103,9 +103,9 @@ def _submit(
     with terminal_progress() as progress:
         plan = Plan(specs, results, resources, progress, tasks=tasks, resume=resume, refresh=refresh)
         if dry_run:
-            if resources.extra:
-                progress.note(f"sbatch is also given: {shlex.join(resources.extra)}")
-            click.echo("\n".join(array.script for array in plan.preview()), nl=False)
+            for array in plan.preview():
+                progress.note(f"sbatch {shlex.join([*array.options, *resources.extra])}")
+                click.echo(array.script, nl=False)
             return None
         submission = plan.submit()
         progress.note(f"submission {submission.id}: {submission.tasks} task(s), logs in {submission.folder / 'logs'}")

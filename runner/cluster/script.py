@@ -57,7 +57,7 @@ class Resources:
 
 @dataclass(frozen=True)
 class Array:
-    options: list[str]  # Plain words. They are also given as arguments, which outrank SBATCH_* variables.
+    options: list[str]  # Those in the script are also given as arguments, which outrank SBATCH_* variables.
     script: str
 
 
@@ -68,7 +68,7 @@ def arrays_of(submission: Submission, resources: Resources, limits: Limits) -> l
         count = min(limits.array_size, submission.tasks - first)
         options = _options(submission, resources, count)
         lines = ["#!/bin/sh", *(f"#SBATCH {option}" for option in options), *_commands(submission, limits, first)]
-        arrays.append(Array(options, "\n".join(lines) + "\n"))
+        arrays.append(Array([*options, _output(submission)], "\n".join(lines) + "\n"))
     return arrays
 
 
@@ -84,17 +84,22 @@ def _options(submission: Submission, resources: Resources, count: int) -> list[s
         "time": resources.time,
         "partition": resources.partition,
         "account": resources.account,
-        "output": "logs/%A_%a.log",
         "open-mode": "append",
     }
     return [*(f"--{key}={value}" for key, value in values.items() if value), "--requeue"]
 
 
+def _output(submission: Submission) -> str:
+    """Slurm reads the whole path as a pattern, even that of the working folder."""
+    if "\\" in str(submission.folder):
+        raise UserError(f"Slurm cannot write logs under {submission.results}, which has a backslash; change --results")
+    return f"--output={str(submission.folder).replace('%', '%%')}/logs/%A_%a.log"
+
+
 def _commands(submission: Submission, limits: Limits, first: int) -> list[str]:
     # A node's own defaults may point elsewhere than where the models were just fetched to.
     folders = {"RUNNER_CACHE": cache_root(), "HF_HUB_CACHE": hub_cache(), "RUNNER_SIF_DIR": sif_folder()}
-    lines = ["set -e", f"cd {_quoted(Path.cwd())} || cd /"]
-    lines += [f"export {name}={_quoted(folder)}" for name, folder in folders.items()]
+    lines = [f"export {name}={_quoted(folder)}" for name, folder in folders.items()]
     if PACKAGE.parent.name not in ("site-packages", "dist-packages"):  # A checkout may not be installed.
         lines.append(f'export PYTHONPATH={_quoted(PACKAGE.parent)}"${{PYTHONPATH:+:$PYTHONPATH}}"')
     if limits.manages_gpus:  # A task that was granted none must not take another job's.

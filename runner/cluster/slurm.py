@@ -45,8 +45,8 @@ def parse_limits(config: str) -> Limits:
 
 
 def sbatch(arguments: Sequence[str], script: Path) -> str:
-    """Returns the job's id. The job starts in the script's folder."""
-    said = _call(["sbatch", "--parsable", *arguments, str(script)], script.parent)
+    """Returns the job's id."""
+    said = _call(["sbatch", "--parsable", *arguments, str(script)])
     if not (found := re.search(r"^(\d+)(;.*)?$", said, re.MULTILINE)):
         raise UserError(f"sbatch gave no job id: {said.strip() or 'it printed nothing'}; check --sbatch-arg")
     return found[1]
@@ -63,14 +63,13 @@ def cancel(name: str) -> None:
     _call(["scancel", f"--user={os.getuid()}", f"--name={name}"])
 
 
-def _call(command: list[str], folder: Path | None = None) -> str:
+def _call(command: list[str]) -> str:
     environment = {
         name: value for name, value in os.environ.items() if name not in _WITHHELD and not _OVERRIDES.fullmatch(name)
     }
     try:
         done = subprocess.run(
             command,
-            cwd=folder,
             env=environment,
             stdin=subprocess.DEVNULL,
             capture_output=True,

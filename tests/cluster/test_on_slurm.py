@@ -48,7 +48,7 @@ def rows(results):
 
 
 def until(found):
-    deadline = time.monotonic() + 300
+    deadline = time.monotonic() + 120
     while not (value := found()):
         assert time.monotonic() < deadline
         time.sleep(0.02)

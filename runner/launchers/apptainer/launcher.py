@@ -84,7 +84,8 @@ class ApptainerLauncher(WorkerLauncher):
             if not fault_of([*self._exec(folder), *_NO_NETWORK, str(image), "true"], environment):
                 return True
             if fault := fault_of([*self._exec(folder), str(image), "true"], environment):
-                raise UserError(f"Apptainer cannot start {image}: {fault}; mend that, or use --launcher process")
+                fix = "set APPTAINER_UNSQUASH=1, which needs no FUSE" if "/dev/fuse" in fault else "mend that"
+                raise UserError(f"Apptainer cannot start {image}: {fault}; {fix}, or use --launcher process")
         finally:
             shutil.rmtree(folder, ignore_errors=True)
         progress.note("Apptainer may not make network namespaces here, so workers keep the machine's network")
