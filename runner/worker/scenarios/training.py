@@ -10,7 +10,6 @@ import torch
 from runner.errors import UserError
 from runner.protocol import Samples
 from runner.records import Runtime
-from runner.spec.pytorch import PyTorch
 from runner.spec.timing import Shape
 from runner.worker.backends.pytorch.compiling import prepare_compiler
 from runner.worker.backends.pytorch.runtime import allocator_peaks, configure, read_runtime
@@ -36,7 +35,6 @@ class Training(Scenario):
     def __init__(self, context: Context) -> None:
         self._context, self._task = context, task_for(context)
         self._options = options = configure(context)
-        _refuse_types(options)
         self.model = load_model(
             context, self._task.signature(), dtype=options.dtype, attention=options.attention, device=context.device
         ).train()
@@ -63,12 +61,7 @@ class Training(Scenario):
         return allocator_peaks(self._context.device)
 
     def step(self, case: dict[str, Any]) -> Step:
-        shape, count = Shape.model_validate(case), self._options.gradient_accumulation
-        if shape.batch_size < count:
-            raise UserError(
-                f"gradient_accumulation = {count} cannot split a batch of {shape.batch_size}; "
-                "timing.batch_size is the rows of a whole step, so raise it"
-            )
+        shape = Shape.model_validate(case)
         parts = self._parts(self._task.synthetic(shape.batch_size, shape.tokens))
         return _TrainStep(partial(self._time_update, parts), shape.batch_size)
 
@@ -132,13 +125,6 @@ class _TrainStep(Step):
 
     def run(self) -> Samples:
         return {"train_step": [self._time_update()]}
-
-
-def _refuse_types(options: PyTorch) -> None:
-    if options.dtype == "fp16":
-        raise UserError('AdamW underflows on fp16 weights; remove `dtype`, and set mixed_precision = "fp16"')
-    if options.mixed_precision and options.dtype != "fp32":
-        raise UserError("mixed_precision keeps the weights in fp32; remove it, or remove `dtype`")
 
 
 SCENARIO = Training

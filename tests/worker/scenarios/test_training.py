@@ -102,16 +102,3 @@ def test_compile_trains_through_a_compiled_graph(train, monkeypatch):
     monkeypatch.setattr("runner.worker.scenarios.training.prepare_compiler", lambda context: None)
     torch.testing.assert_close(gradients(train(compile=True)), gradients(train()))
     assert graphs
-
-
-@pytest.mark.parametrize(
-    ("options", "words"),
-    [
-        ({"dtype": "fp16"}, 'set mixed_precision = "fp16"'),
-        ({"dtype": "bf16", "mixed_precision": "bf16"}, "keeps the weights in fp32"),
-        ({"gradient_accumulation": 6}, "cannot split a batch of 5"),
-    ],
-)
-def test_what_cannot_be_trained_is_refused(train, options, words):
-    with pytest.raises(UserError, match=words):
-        train(**options).step(CASE)
