@@ -18,6 +18,8 @@ class Examples:
     synthetic: Callable[[int, int], Batch]
     # Real rows, one to a batch and so unpadded. None unless the experiment asks for calibration rows.
     calibration: Callable[[], Iterable[Batch]] | None = None
+    # The batches of a size that `sequence_length = "dataset"` times. None without a dataset.
+    timed_rows: Callable[[int], Iterable[Batch]] | None = None
 
 
 class Session(ABC):

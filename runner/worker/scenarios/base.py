@@ -32,6 +32,12 @@ class Step(ABC):
         return dict.fromkeys(self.work, track(self.run, self.batch_size))
 
 
+def with_energy_of(typical: Cost, widest: Cost) -> Cost:
+    """With real rows, memory is that of the widest batch, and energy that of a sample of batches."""
+    methods = {name: text for name, text in widest.methods.items() if name != "energy_j"}
+    return widest.model_copy(update={"energy_j": typical.energy_j, "methods": typical.methods | methods})
+
+
 class Scenario(ABC):
     """Made from a context, in a launch. Making it loads the model, and is what `load_s` measures."""
 

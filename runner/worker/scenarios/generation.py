@@ -6,7 +6,7 @@ from itertools import pairwise
 from runner.protocol import Samples
 from runner.records import Cost
 from runner.worker.backends.base import Session
-from runner.worker.scenarios.base import Step, Track
+from runner.worker.scenarios.base import Step, Track, with_energy_of
 from runner.worker.signature import Array, Batch
 from runner.worker.trackers import clock
 from runner.worker.trackers.ram import reset_peak
@@ -56,13 +56,11 @@ class GenerationStep(Step):
         return samples | {"generate": [clock.milliseconds(start, moments[-1])]}
 
     def costs(self, track: Track) -> dict[str, Cost]:
-        """With real rows, memory is that of the widest batch, and energy that of a sample."""
         indices = range(len(self._batches))
         costs = self._costs_of([max(indices, key=lambda index: self._batches[index]["input_ids"].size)], track)
         if len(indices) > 1 and costs["generate"].energy_j is not None:
             for phase, typical in self._costs_of(indices[-_ENERGY_BATCHES:], track).items():
-                methods = {name: text for name, text in costs[phase].methods.items() if name != "energy_j"}
-                costs[phase].energy_j, costs[phase].methods = typical.energy_j, typical.methods | methods
+                costs[phase] = with_energy_of(typical, costs[phase])
         return costs
 
     def _costs_of(self, indices: Sequence[int], track: Track) -> dict[str, Cost]:

@@ -1,25 +1,28 @@
 """The inference scenario: a step is one forward pass, or one generation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from runner.errors import UserError
 from runner.protocol import Samples
-from runner.records import Runtime
+from runner.records import Cost, Runtime
 from runner.spec.timing import Shape
 from runner.worker.backends import backend_for
 from runner.worker.backends.base import Session
 from runner.worker.context import Context
-from runner.worker.scenarios.base import Scenario, Step
+from runner.worker.scenarios.base import Scenario, Step, Track, with_energy_of
 from runner.worker.signature import Batch
 from runner.worker.tasks import task_for
+from runner.worker.tasks.base import Task
 from runner.worker.trackers import clock
 
 # A seeded sample of this many batches stands for the dataset. All of them wait on the device.
 MAX_BATCHES = 512
 BATCHES_PER_SLICE = 4
+_ENERGY_BATCHES = 32
 
 
 class ForwardStep(Step):
@@ -38,6 +41,13 @@ class ForwardStep(Step):
         start = clock.now()
         call()
         return {"forward": [clock.milliseconds(start, clock.now())]}
+
+    def costs(self, track: Track) -> dict[str, Cost]:
+        cost = track(self._calls[0], self.batch_size)
+        if len(self._calls) > 1 and cost.energy_j is not None:
+            sample = self._calls[-_ENERGY_BATCHES:]
+            cost = with_energy_of(track(partial(_run_all, sample), self.batch_size * len(sample)), cost)
+        return {"forward": cost}
 
 
 class Inference(Scenario):
@@ -67,12 +77,10 @@ class Inference(Scenario):
 
     def _real_rows(self, shape: Shape) -> list[Batch]:
         assert self._context.assignment.encoded
-        rows = self._task.rows(Path(self._context.assignment.encoded), shape.batch_size)
-        whole = (batch for batch in rows if len(next(iter(batch.values()))) == shape.batch_size)
-        # The widest comes first, so that the first call and the memory peak are those of the worst case.
-        batches = list(islice(whole, MAX_BATCHES))
+        batches = timed_rows(self._task, Path(self._context.assignment.encoded), shape.batch_size)
         if not batches:
             raise UserError(f"the dataset has fewer rows than a batch of {shape.batch_size}; lower timing.batch_size")
+        # The widest comes first, so that the first call and the memory peak are those of the worst case.
         widest = max(range(len(batches)), key=lambda index: _width(batches[index]))
         batches.insert(0, batches.pop(widest))
         limit = self._context.model.max_length
@@ -82,6 +90,16 @@ class Inference(Scenario):
                 f"{limit} tokens; lower dataset.max_length"
             )
         return batches
+
+
+def timed_rows(task: Task, encoded: Path, batch_size: int) -> list[Batch]:
+    whole = (batch for batch in task.rows(encoded, batch_size) if len(next(iter(batch.values()))) == batch_size)
+    return list(islice(whole, MAX_BATCHES))
+
+
+def _run_all(calls: Sequence[Callable[[], object]]) -> None:
+    for call in calls:
+        call()
 
 
 def _width(batch: Batch) -> int:

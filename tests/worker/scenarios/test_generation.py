@@ -5,6 +5,7 @@ import pytest
 
 from runner.records import Cost
 from runner.worker.scenarios.generation import GenerationStep
+from runner.worker.scenarios.inference import ForwardStep
 from runner.worker.trackers import energy
 from runner.worker.trackers.costs import Trackers
 
@@ -27,6 +28,9 @@ class Scripted:
             return np.zeros((rows, new_tokens - self.short_by))
 
         return generate
+
+    def bind(self, batch):
+        return lambda: self.take(0, batch["input_ids"].shape[1])
 
     def take(self, step, width):
         self.clock.advance(step or 2 * width)
@@ -97,6 +101,14 @@ def test_real_rows_have_the_widest_batchs_peak_and_the_mean_energy(fake_clock):
     prefill = step.costs(tracking(session, watts=1000))["prefill"]
     assert (prefill.vram_allocated_mb, prefill.energy_j) == (1000, pytest.approx(10.25))
     assert step.costs(tracking(session))["decode"].energy_j is None
+
+
+def test_a_forward_pass_on_real_rows_has_the_mean_energy_too(fake_clock):
+    session = Scripted(fake_clock)
+    step = ForwardStep(session, [prompts(2, width) for width in (10, 3, 2)])
+    cost = step.costs(tracking(session, watts=1000))["forward"]
+    assert (cost.vram_allocated_mb, cost.energy_j) == (1000, pytest.approx((20 + 6 + 4) / 6))
+    assert step.costs(tracking(session))["forward"].energy_j is None
 
 
 def test_the_prefills_ram_is_not_the_decodes(fake_clock, tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ from onnxruntime import OrtValue
 
 from runner.records import Runtime
 from runner.worker.backends.base import Session
+from runner.worker.backends.onnxruntime.bindings import DeviceCalls, binding_of
 from runner.worker.backends.onnxruntime.decoder_feeds import (
     PAST,
     PRESENT,
@@ -27,21 +28,13 @@ class DecoderSession(Session):
         self._inputs = {tensor.name for tensor in session.get_inputs()}
         self._past = past_inputs(session)
         self._present = [PRESENT + name.removeprefix(PAST) for name in self._past]
+        self._forward = DeviceCalls(session, ["logits"], device)
 
     def runtime(self) -> Runtime:
         return self._runtime()
 
     def bind(self, batch: Batch) -> Callable[[], Any]:
-        binding = self._binding(self._place(forward_feeds(self._session, batch)))
-        binding.bind_output("logits", self._device)
-        binding.synchronize_inputs()
-
-        def call() -> Any:
-            self._session.run_with_iobinding(binding)
-            binding.synchronize_outputs()
-            return binding
-
-        return call
+        return self._forward.bind(self._declared(self._place(forward_feeds(self._session, batch))))
 
     def to_numpy(self, returned: Any) -> Batch:
         return {"logits": returned.copy_outputs_to_cpu()[0].astype(np.float32, copy=False)}
@@ -63,7 +56,7 @@ class DecoderSession(Session):
 
     def _step(self, feeds: Mapping[str, Any]) -> tuple[Array, Sequence[Any]]:
         # A binding keeps its outputs' shapes, and the cache grows, so each step has its own.
-        binding = self._binding(feeds)
+        binding = binding_of(self._session, self._declared(feeds))
         binding.bind_output("next_token", "cpu")
         for name in self._present:
             binding.bind_output(name, self._device)
@@ -74,14 +67,9 @@ class DecoderSession(Session):
         token, *cache = binding.get_outputs()
         return token.numpy(), cache
 
-    def _binding(self, feeds: Mapping[str, Any]) -> Any:
-        binding = self._session.io_binding()
-        for name, value in feeds.items():
-            if name in self._inputs:  # The exporter drops what a model ignores, such as positions under ALiBi.
-                binding.bind_ortvalue_input(name, value)
-        # A value made from an array borrows its memory, and the binding does not hold on to it.
-        binding.feeds = feeds
-        return binding
+    def _declared(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """The exporter drops what a model ignores, such as positions under ALiBi."""
+        return {name: value for name, value in feeds.items() if name in self._inputs}
 
     def _place(self, feeds: Batch) -> dict[str, Any]:
         return {

@@ -8,7 +8,9 @@ import numpy as np
 import onnxruntime as ort
 
 from runner.records import Artifact, Runtime
+from runner.spec.timing import Shape
 from runner.worker.backends.base import Examples, Session
+from runner.worker.backends.onnxruntime.bindings import DeviceCalls
 from runner.worker.backends.onnxruntime.feeds import feed_for, match_outputs
 from runner.worker.backends.onnxruntime.providers import open_session, read_runtime
 from runner.worker.context import Context
@@ -31,14 +33,23 @@ def warm_tensorrt(context: Context, artifact: Artifact, signature: Signature, ex
     shapes = context.job.timing.shapes(generates=signature.stateful, task=context.model.task)
     for index, shape in enumerate(shapes):
         context.progress("building TensorRT engines", index, len(shapes))
-        if shape.sequence_length == "dataset":
-            continue
-        batch = examples.synthetic(shape.batch_size, shape.tokens)
-        if shape.new_tokens:
-            batch["attention_mask"].fill(1)  # Generation pads on the left only.
-            session.bind_generate(batch, shape.new_tokens)(lambda: None)
-        else:
-            session.bind(batch)()
+        for batch in _extremes(shape, examples):
+            if shape.new_tokens:
+                session.bind_generate(batch, shape.new_tokens)(lambda: None)
+            else:
+                session.bind(batch)()
+
+
+def _extremes(shape: Shape, examples: Examples) -> list[Batch]:
+    """Batches that span the widths at which `shape` is timed."""
+    if shape.sequence_length == "dataset":
+        assert examples.timed_rows
+        batches = sorted(examples.timed_rows(shape.batch_size), key=lambda batch: next(iter(batch.values())).size)
+        return batches[-1:] + batches[:1]
+    batch = examples.synthetic(shape.batch_size, shape.tokens)
+    if shape.new_tokens:
+        batch["attention_mask"].fill(1)  # Generation pads on the left only.
+    return [batch]
 
 
 class GraphSession(Session):
@@ -48,6 +59,7 @@ class GraphSession(Session):
         self._session, self._runtime, self._device = session, runtime, device
         self._inputs = session.get_inputs()
         self._outputs = match_outputs([output.name for output in session.get_outputs()], signature)
+        self._on_device = DeviceCalls(session, list(self._outputs.values()), device)
 
     def runtime(self) -> Runtime:
         return self._runtime()
@@ -56,7 +68,8 @@ class GraphSession(Session):
         feed = feed_for(self._inputs, batch)
         if self._device == "cpu":
             return partial(self._session.run, list(self._outputs.values()), feed)
-        return bind_on_device(self._session, feed, list(self._outputs.values()), self._device)
+        place = ort.OrtValue.ortvalue_from_numpy
+        return self._on_device.bind({name: place(array, self._device, 0) for name, array in feed.items()})
 
     def to_numpy(self, returned: Any) -> Batch:
         arrays = returned if isinstance(returned, list) else returned.copy_outputs_to_cpu()
@@ -64,20 +77,3 @@ class GraphSession(Session):
             name: array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
             for name, array in zip(self._outputs, arrays, strict=True)
         }
-
-
-def bind_on_device(session: Any, feed: Batch, outputs: list[str], device: str) -> Callable[[], Any]:
-    """The inputs are copied to the device now, and the outputs stay there. The call returns the binding."""
-    binding = session.io_binding()
-    for name, array in feed.items():
-        binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(array, device, 0))
-    for name in outputs:
-        binding.bind_output(name, device, 0)
-    binding.synchronize_inputs()
-
-    def call(_feed: Batch = feed) -> Any:  # On the CPU, bound values borrow the arrays' memory.
-        session.run_with_iobinding(binding)
-        binding.synchronize_outputs()
-        return binding
-
-    return call

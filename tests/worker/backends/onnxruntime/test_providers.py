@@ -8,9 +8,13 @@ import pytest
 from runner.errors import UserError
 from runner.paths import cache_root
 from runner.records import Artifact
+from runner.worker.backends.onnxruntime.bindings import DeviceCalls
 from runner.worker.backends.onnxruntime.providers import CPU, CUDA, TENSORRT, check_placement, providers_for
-from runner.worker.backends.onnxruntime.session import bind_on_device
+from runner.worker.backends.onnxruntime.session import warm_tensorrt
+from runner.worker.stages import build, encode
+from runner.worker.tasks import task_for
 from tests.support.backends import backend_with, batch_of
+from tests.support.contexts import context_for
 
 cpu_build = pytest.mark.skipif(CUDA in onnxruntime.get_available_providers(), reason="this is onnxruntime-gpu")
 
@@ -71,9 +75,26 @@ def test_tensorrt_keeps_the_engines_of_each_graph_and_setting_apart(providers):
     assert [folder.parent for folder in folders] == [cache_root() / "compilers"] * 3
 
 
+def test_tensorrt_meets_the_widest_and_narrowest_real_rows_before_timing(tiny_bert, tmp_path, monkeypatch):
+    (rows := tmp_path / "rows.csv").write_text("text,label\n" + "".join(f"{'a ' * n},0\n" for n in (4, 9, 1, 6)))
+    keys = {"dataset": {"path": str(rows)}, "timing": {"sequence_length": [5, "dataset"]}}
+    context, widths = context_for(tmp_path, model=str(tiny_bert), **keys), []
+    context.assignment.encoded = encode.run(context)["encoded"]
+    session = SimpleNamespace(bind=lambda batch: lambda: widths.append(batch["input_ids"].shape[1]))
+    monkeypatch.setattr("runner.worker.backends.onnxruntime.session.load_session", lambda *_: session)
+    task = task_for(context)
+    warm_tensorrt(context, Artifact(path="model.onnx"), task.signature(), build.examples_for(context, task))
+    assert widths == [5, 9 + 2, 1 + 2]
+
+
 def test_a_bound_call_can_be_repeated_and_equals_a_plain_one(ort):
     artifact, session = ort()
-    call = bind_on_device(onnxruntime.InferenceSession(artifact.path, None, [CPU]), batch_of(2, 9), ["logits"], "cpu")
-    call()
-    np.testing.assert_allclose(session.to_numpy(call())["logits"], session.run(batch_of(2, 9))["logits"], atol=1e-6)
+    calls = DeviceCalls(onnxruntime.InferenceSession(artifact.path, None, [CPU]), ["logits"], "cpu")
+    batches, place = [batch_of(2, 9), batch_of(3, 5)], onnxruntime.OrtValue.ortvalue_from_numpy
+    bound = [calls.bind({name: place(array) for name, array in batch.items()}) for batch in batches]
+    for index in (0, 0, 1, 0):
+        found = session.to_numpy(bound[index]())["logits"]
+        np.testing.assert_allclose(found, session.run(batches[index])["logits"], atol=1e-6)
+    first, second = (call() for call in bound)
+    assert (len(first.get_outputs()), len(second.get_outputs())) == (0, 1)
     assert session.runtime().details["nodes_by_provider"][CPU] > 50
