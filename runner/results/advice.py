@@ -13,6 +13,7 @@ from runner.results.rows import Row, main_rows, peak, rows_of
 # Where the spec sets no limit on quality. A loss that may be noise has to be twice as large to count.
 DEFAULT_MAX_DROP = 0.01
 DEFAULT_MIN_AGREEMENT = 0.95
+_NOT_COMPARED = ("labels_differ", "not_paired")  # Codes of warnings.
 _MORE_TIME = "raise timing.seconds or timing.launches, or use a quieter machine"
 _FRACTIONS = {2: "half", 3: "a third of", 4: "a quarter of", 5: "a fifth of"}
 
@@ -91,6 +92,8 @@ def _unfit(candidate: _Candidate, baseline: Report) -> str | None:
         return "has operators that are wrong, crash or hang"
     if row["score"] is None and rows_of(baseline)[0]["score"] is not None:
         return "has no score, though the baseline has one"
+    if not score_drop(row) and any(notice.code in _NOT_COMPARED for notice in candidate.report.warnings):
+        return "has answers that were not compared with the baseline's"
     if drop := score_drop(row):
         tolerated = DEFAULT_MAX_DROP * (1 if drop.low is None or drop.low > 0 else 2)
         if "max_score_drop" not in gate and drop.value > tolerated:

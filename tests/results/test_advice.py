@@ -1,5 +1,6 @@
 import pytest
 
+from runner.records import Notice
 from runner.results.advice import advise
 from runner.results.wording import figure, signed
 from tests.support.reports import failed, phase, report, scored, shape
@@ -37,6 +38,13 @@ def test_a_faster_candidate_is_passed_over_with_the_reason(candidate, why):
     advice = advise([BASE, SAFE, candidate])
     assert advice.choice is SAFE
     assert advice.notes[-1].startswith(f"fast {why}")
+
+
+def test_answers_that_were_never_compared_are_not_shipped():
+    warnings = [Notice(code="labels_differ", message="", remedy="")]
+    base, other = report(quality=scored(None)), report("fast", 18, 5.5, quality=scored(None), warnings=warnings)
+    advice = advise([base, other])
+    assert advice.choice is base and "not compared with the baseline's" in " ".join([advice.headline, *advice.notes])
 
 
 def test_a_gate_can_accept_a_loss_which_is_still_stated():

@@ -4,50 +4,74 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 
 from runner.errors import UserError
+from runner.records import Notice
 from runner.worker.data.table import Reading, Row, Table, fold
-from runner.worker.data.text import TextFile
+from runner.worker.data.text import TextFile, is_fence
 
 _TAG = re.compile(r"O|[BIESLU][-_]\S+", re.IGNORECASE)
 _SAMPLE_LINES = 1000
+_TITLE_LINES = 20
+_END = ["-DOCSTART-"]
+_NAMES = {
+    "tokens": re.compile(r"(word|token)s?"),
+    "tags": re.compile(r"(ner_)?(tag|label)s?|ner"),
+    "sentence": re.compile(r"sent(ence)?[ _]?(#|id|idx|no|num|number)?"),
+}
 
 
 def is_conll(file: TextFile) -> bool:
     """Whether a line is one word and its tag, and not a whole sentence and its tags."""
     lines = list(filter(None, islice(_records(file), _SAMPLE_LINES)))
-    return sum(" " not in cells[0] and not set(cells[-1]) & set(" ]") for cells in lines) > len(lines) * 0.7
+    places = _named_places(lines)
+    ends = [(cells[min(places.get("tokens", 0), len(cells) - 1)], cells[-1]) for cells in lines]
+    return sum(" " not in word and not set(last) & set(" ]") for word, last in ends) > len(lines) * 0.7
 
 
 def read_conll(file: TextFile, reading: Reading) -> Table:
-    """The first column is `tokens` and the last is `tags`. Those between go by their number."""
+    """Unless a header says otherwise, the first column is `tokens` and the last is `tags`. Others go by number."""
     sample = [cells for cells in islice(_records(file), _SAMPLE_LINES) if cells and not _is_marker(cells)]
     if not sample:
         raise UserError(f"{file.path} is empty; give a file with rows")
     width = Counter(map(len, reversed(sample))).most_common(1)[0][0]
     words = [cells for cells in sample if len(cells) == width]
-    firsts = [cells[0] for cells in words if not cells[0].startswith("#")]
-    numbered = width > 2 and sum(map(str.isdigit, firsts)) > len(firsts) * 0.9
-    tagged = sum(bool(_TAG.fullmatch(cells[-1])) for cells in words) > len(words) / 2
+    named = _named_places(words)
+    places = {"tags": width - 1} | (named or _unnamed_places(words))
+    word, tag, group = places["tokens"], places["tags"], places.get("sentence")
+    if group is None and len(sample) == _SAMPLE_LINES:
+        message = f"{file.path.name} has no blank line in its first {_SAMPLE_LINES:,}, so they are read as one sentence"
+        remedy = "Put a blank line after each sentence, or add a column named sentence_id."
+        reading.warn(Notice(code="no_sentence_breaks", message=message, remedy=remedy))
+    tagged = sum(bool(_TAG.fullmatch(cells[tag])) for cells in words) > len(words) / 2
     columns = [str(number) for number in range(1, width + 1)]
-    columns[-1] = "tags"
-    columns[numbered] = "tokens"
+    columns[tag] = "tags"
+    columns[word] = "tokens"
 
     def is_word(cells: list[str]) -> bool:
         if tagged:
-            return len(cells) == width and bool(_TAG.fullmatch(cells[-1]))
-        return len(cells) == width and not (width > 1 and {fold(cells[numbered]), fold(cells[-1])} <= reading.expected)
+            return len(cells) == width and bool(_TAG.fullmatch(cells[tag]))
+        return len(cells) == width and not (width > 1 and {fold(cells[word]), fold(cells[tag])} <= reading.expected)
+
+    def row(sentence: list[list[str]]) -> Row:
+        return dict(zip(columns, map(list, zip(*sentence, strict=True)), strict=True))
 
     def rows() -> Iterator[Row]:
         sentence: list[list[str]] = []
         begun = False  # Above the first word there may be a title or a header.
-        for number, cells in enumerate(chain(_records(file), [[]]), 1):
+        for number, cells in enumerate(chain(_records(file), [_END]), 1):
+            if not cells and "sentence" in named:
+                continue
             if not cells or _is_marker(cells):
                 if sentence:
-                    yield dict(zip(columns, map(list, zip(*sentence, strict=True)), strict=True))
+                    yield row(sentence)
                 sentence = []
             elif is_word(cells) or (begun and len(cells) == width and not cells[0].startswith("#")):
+                # A sentence's id is on each of its words, or only on the first.
+                if sentence and group is not None and cells[group] not in ("", sentence[0][group]):
+                    yield row(sentence)
+                    sentence = []
                 sentence.append(cells)
                 begun = True
             elif begun and not cells[0].startswith("#"):
@@ -59,6 +83,26 @@ def read_conll(file: TextFile, reading: Reading) -> Table:
     return Table(file.path.name, columns, rows)
 
 
+def _named_places(lines: list[list[str]]) -> dict[str, int]:
+    """The columns that a header names, if there is one."""
+    for cells in lines[:_TITLE_LINES]:
+        places = {
+            role: index for index, cell in enumerate(cells) for role in _NAMES if _NAMES[role].fullmatch(fold(cell))
+        }
+        if "tokens" in places and len(places) > 1:
+            return places
+    return {}
+
+
+def _unnamed_places(words: list[list[str]]) -> dict[str, int]:
+    """A first column of numbers counts the words or, if they mostly repeat, the sentences."""
+    firsts = [cells[0] for cells in words if not cells[0].startswith("#")]
+    if len(words[0]) <= 2 or sum(map(str.isdigit, firsts)) <= len(firsts) * 0.9:
+        return {"tokens": 0}
+    repeats = sum(before == after for before, after in pairwise(firsts))
+    return {"tokens": 1, "sentence": 0} if repeats >= len(firsts) / 2 else {"tokens": 1}
+
+
 def _records(file: TextFile) -> Iterator[list[str]]:
     """The cells of each line; none for a blank one."""
     start = "".join(islice(file.lines(), _SAMPLE_LINES))
@@ -68,9 +112,8 @@ def _records(file: TextFile) -> Iterator[list[str]]:
             cells = next(csv.reader([line], delimiter=separator))
         else:
             cells = line.split("\t") if "\t" in line.strip() else line.split()
-        yield (
-            [cell.strip() for cell in cells] if separator and any(cells) else list(filter(None, map(str.strip, cells)))
-        )
+        cells = [] if is_fence(line) else [cell.strip() for cell in cells]
+        yield cells if separator and any(cells) else list(filter(None, cells))
 
 
 def _is_marker(cells: list[str]) -> bool:

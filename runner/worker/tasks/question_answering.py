@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from runner.records import Notice
 from runner.spec.dataset import Dataset
 from runner.worker.data.columns import Role, is_prose
 from runner.worker.data.rows import Rows, open_rows
@@ -63,10 +64,20 @@ class QuestionAnswering(ScoredTask):
         kinds = {*cells, *survey(rows, "answers", _is_answered)}
         unanswerable = {True, False} <= kinds if dataset.unanswerable is None else dataset.unanswerable
         has_labels = True in kinds or (unanswerable and False in kinds)
+        if unanswerable and dataset.unanswerable is None:
+            self._warn_of_blanks(everything)
         tokenizer, limit = save_tokenizer(self.model, folder)
         windows = Windows.of(dataset, choose_length(self.model, dataset, min(limit, _WINDOW)))
         method = windows.method | {"unanswerable": unanswerable}
         return Plan(rows, has_labels, _examples(rows, tokenizer, windows, unanswerable), method)
+
+    def _warn_of_blanks(self, rows: Rows) -> None:
+        """An empty list says that there is no answer. A blank cell may just not have been filled in."""
+        blanks = survey(rows, "answers", lambda cell: isinstance(cell, str) and not cell.strip())
+        if count := sum(islice(blanks, _SURVEYED_ROWS)):
+            message = f"a blank answer (in {count} of the rows) is read as unanswerable, so the model may decline any"
+            remedy = "Set dataset.unanswerable: true keeps this, and false leaves those rows out."
+            self.context.warn(Notice(code="blank_answers", message=message, remedy=remedy, figure=count))
 
     def prediction(self, details: Record, example: Record, windows: list[tuple[Batch, Batch]]) -> Record:
         spans = (_best_span(feature, output) for feature, output in windows)

@@ -88,6 +88,10 @@ class ScoredTask(Task):
         """The test of whether two answers agree."""
         return lambda ours, theirs: bool(ours == theirs)
 
+    def shares_names(self, ours: Record, theirs: Record) -> bool:
+        """Whether two predictions for one example name things alike, so that their answers can be compared."""
+        return True
+
     def distances(self, ours: Record, theirs: Record) -> dict[str, float]:
         """How far one example's outputs lie from the baseline's. The report has the mean of each."""
         return {}
@@ -158,7 +162,7 @@ class ScoredTask(Task):
                         f"the model's output for row {example['row']} is NaN or infinite, so it has no score; "
                         "try a wider dtype, or quantize less"
                     )
-                add({"row": example["row"], **self.prediction(details, example, windows)})
+                add({"row": example["row"], "label": example["label"], **self.prediction(details, example, windows)})
 
     def score(self, encoded: Path) -> Quality:
         details, scratch = _details(encoded), self.context.scratch
@@ -177,7 +181,7 @@ class ScoredTask(Task):
             fields |= {"metric": scorer.metric, "score": metrics[scorer.metric], "metrics": metrics}
             if notice := scorer.notice():
                 self.context.warn(notice)
-        if baseline := self._baseline(statistics):
+        if (baseline := self._baseline(statistics)) and self._answers_compare(baseline / PREDICTIONS):
             fields |= self._compare(encoded, baseline / PREDICTIONS, scorer, fields["examples"])
         return Quality(**fields)
 
@@ -199,6 +203,14 @@ class ScoredTask(Task):
         self.context.warn(Notice(code="not_paired", message=message, remedy="Compare models of one task."))
         return None
 
+    def _answers_compare(self, baseline: Path) -> bool:
+        if all(map(self.shares_names, read_lines(self.context.scratch / PREDICTIONS), read_lines(baseline))):
+            return True
+        message = "this model and the baseline's name or number their labels differently, so answers are not compared"
+        remedy = "Name the data's labels in dataset.labels, and give both models' labels those names in label_map."
+        self.context.warn(Notice(code="labels_differ", message=message, remedy=remedy))
+        return False
+
     def _compare(self, encoded: Path, baseline: Path, scorer: Scorer, count: int) -> Record:
         same, sums, terms = self.sameness(read_lines(baseline)), dict[str, float](), Counter[str]()
 
@@ -209,7 +221,7 @@ class ScoredTask(Task):
                     sums[name] = sums.get(name, 0) + distance
                     terms[name] += 1
                 if not same(ours["answer"], theirs["answer"]):
-                    yield self._change(example, ours["answer"], theirs["answer"], scorer)
+                    yield self._change(example, ours, theirs, scorer)
 
         fields = write_changes(self.context.scratch, changes())
         if not scorer.count or scorer.formula == "spearman":
@@ -217,16 +229,17 @@ class ScoredTask(Task):
         means = {name: total / terms[name] for name, total in sums.items()}
         return fields | {"agreement": (count - fields["changed"]) / count, "against_baseline": means}
 
-    def _change(self, example: Record, ours: Any, theirs: Any, scorer: Scorer) -> tuple[ChangedExample, str]:
+    def _change(self, example: Record, ours: Record, theirs: Record, scorer: Scorer) -> tuple[ChangedExample, str]:
         label = example["label"]
         change = ChangedExample(
             row=example["row"],
             text=" | ".join(part if isinstance(part, str) else " ".join(part) for part in example["inputs"]),
             label=None if label is None else self.show(example, label),
-            baseline=self.show(example, theirs),
-            candidate=self.show(example, ours),
+            baseline=self.show(example, theirs["answer"]),
+            candidate=self.show(example, ours["answer"]),
         )
-        now, before = (label is not None and scorer.is_right(label, answer) for answer in (ours, theirs))
+        # Each side has the label in its own model's spelling.
+        now, before = (label is not None and scorer.is_right(side["label"], side["answer"]) for side in (ours, theirs))
         return change, "changed" if now == before else "gained" if now else "lost"
 
 

@@ -14,6 +14,8 @@ from runner.worker.tasks.scored import at_row
 # Turns a cell into a label, or into None where the row has none.
 Reader = Callable[[Any], Any]
 
+_FLAGS = {"0", "1", "True", "False"}
+
 
 def survey(rows: Rows, role: str, read: Reader) -> Iterator[Any]:
     """What `read` makes of each of a role's cells."""
@@ -48,17 +50,22 @@ def numbers(rows: Rows) -> Reader | None:
 
 
 def label_sets(rows: Rows, labels: Labels) -> Reader | None:
+    width = len(labels.class_names or labels.outputs)
+
     def items(cell: Any) -> list[str] | None:
         listed = None if cell is None else [spelling(item) for item in as_list(cell, r"[,;|]")]
         return None if listed is None or any(map(labels.is_unlabelled, listed)) else listed
 
     def is_flags(listed: list[str]) -> bool:
-        return len(listed) == len(labels.class_names or labels.outputs) and set(listed) <= {"0", "1", "True", "False"}
+        return len(listed) == width and set(listed) <= _FLAGS
 
     flagged = all(is_flags(listed) for listed in survey(rows, "label", items) if listed)
 
     def names(cell: Any) -> list[str] | None:
         listed = items(cell)
+        # A list of ids has none twice, so this is one of flags.
+        if listed and not flagged and set(listed) <= _FLAGS and len(set(listed)) < len(listed):
+            raise ValueError(f"the labels are lists of 0 and 1, but not all have {width}; give one for each class")
         return (
             [str(index) for index, flag in enumerate(listed) if flag in ("1", "True")] if listed and flagged else listed
         )

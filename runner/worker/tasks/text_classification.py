@@ -115,12 +115,24 @@ class TextClassification(ScoredTask):
         tolerance = _SAME_NUMBER * np.ptp(np.fromiter((record["answer"] for record in baseline), float))
         return lambda ours, theirs: bool(np.isclose(ours, theirs, rtol=1e-4, atol=tolerance))
 
+    def shares_names(self, ours: Record, theirs: Record) -> bool:
+        if self.regression:
+            return True
+        if ours["label"] is not None and theirs["label"] is not None:
+            return _folded(ours["label"]) == _folded(theirs["label"])
+        return self.several or not _folded(list(ours["shares"])).isdisjoint(_folded(list(theirs["shares"])))
+
     def distances(self, ours: Record, theirs: Record) -> dict[str, float]:
         if self.regression:
             return {"mae": abs(ours["answer"] - theirs["answer"])}
-        if self.several or ours["shares"].keys() != theirs["shares"].keys():
+        if self.several:
             return {}
-        wanted, found = np.array([(share, ours["shares"][name]) for name, share in theirs["shares"].items()]).T + 1e-300
+        own, other = ours["shares"], theirs["shares"]
+        if own.keys() != other.keys():  # Two models may differ in case.
+            own, other = ({fold(name): share for name, share in side.items()} for side in (own, other))
+        if own.keys() != other.keys():
+            return {}
+        wanted, found = np.array([(share, own[name]) for name, share in other.items()]).T + 1e-300
         return {"kl_divergence": max(0.0, float(wanted @ np.log(wanted / found)))}
 
     def module_inputs(self, details: Record, labels: list[Any], predictions: list[Record], features: Any) -> Record:

@@ -81,6 +81,9 @@ class TokenClassification(ScoredTask):
     def sameness(self, baseline: Iterator[Record]) -> Callable[[Any, Any], bool]:
         return lambda ours, theirs: list(map(fold, as_iob2(ours))) == list(map(fold, as_iob2(theirs)))
 
+    def shares_names(self, ours: Record, theirs: Record) -> bool:
+        return bool(self.sameness(iter(()))(ours["label"] or [], theirs["label"] or []))
+
     def show(self, example: Record, answer: Any) -> str:
         words = example["inputs"][0]
         return "; ".join(f"{' '.join(words[start:end])} ({kind})" for kind, start, end in entities(answer)) or "(none)"

@@ -164,11 +164,24 @@ SENTENCES = [(["Ann", "#", "left"], ["B-PER", "O", "O"]), (["Oslo"], ["B-LOC"])]
         ("a.tsv", "word\ttag\nAnn\tB-PER\n#\tO\nleft\tO\n\t\nOslo\tB-LOC\n"),
         ("a.csv", "Word,Tag\nAnn,B-PER\n#,O\nleft,O\n,\nOslo,B-LOC\n"),
         ("a.conll", "My notes\n\n# id = 1\n1 Ann B-PER\n2 # O\n3 left O\n\n# id 2\n1 Oslo B-LOC\n"),
+        ("a.csv", "sentence_id,words,labels\n0,Ann,B-PER\n0,#,O\n0,left,O\n1,Oslo,B-LOC\n"),
+        ("a.csv", "Sentence #,Word,POS,Tag\nSentence: 1,Ann,N,B-PER\n,#,S,O\n,left,V,O\nSentence: 2,Oslo,N,B-LOC\n"),
+        ("a.csv", "Sentence #,Word,Tag\nNo 1,Ann,B-PER\nNo 1,#,O\nNo 1,left,O\nNo 2,Oslo,B-LOC\n"),
+        ("a.csv", "```\nsent_id,word,tag\n0,Ann,B-PER\n,,\n0,#,O\n  \n0,left,O\n1,Oslo,B-LOC\n```\n"),
+        ("a.tsv", "tag\tword\nB-PER\tAnn\nO\t#\nO\tleft\n\nB-LOC\tOslo\n"),
+        ("a.tsv", "7\tAnn\tB-PER\n7\t#\tO\n7\tleft\tO\n8\tOslo\tB-LOC\n"),
     ],
 )
 def test_conll_forms(tmp_path, name, content):
     table = table_of(tmp_path / name, content, task="token-classification")
     assert [(row["tokens"], row["tags"]) for row in table.rows()] == SENTENCES
+
+
+@pytest.mark.parametrize(("ending", "codes"), [("", ["no_sentence_breaks"]), ("\n", [])])
+def test_words_with_no_sentence_breaks_are_reported(tmp_path, ending, codes):
+    notices = []
+    table_of(tmp_path / "a.conll", f"Ann B-PER\nleft O\n{ending}" * 600, "token-classification", notices)
+    assert [notice.code for notice in notices] == codes
 
 
 def test_a_word_without_its_tag_is_an_error(tmp_path):

@@ -89,6 +89,25 @@ def test_a_candidate_is_compared_example_by_example(tmp_path, tiny_bert):
     assert lines[1:3] == ["2,gained,negative,positive,negative,b", '3,lost,positive,positive,negative,"b, é"']
 
 
+def test_two_models_may_spell_their_labels_differently(tmp_path, tiny_bert):
+    other = save_tiny_bert(tmp_path / "model", labels=["NEGATIVE", "POSITIVE"])
+    path = saved(tmp_path, [("a", "negative"), ("b", "negative"), ("b", "positive"), ("b", "positive")])
+    baseline = scored(tmp_path / "a", tiny_bert, path, run=by_first_letter)
+    quality = scored(tmp_path / "b", other, path, run=always_first, baseline=baseline).quality
+    assert (quality.gained, quality.lost, quality.agreement) == (1, 2, 0.25)
+    assert quality.against_baseline["kl_divergence"] == pytest.approx(0.75 * np.tanh(0.5))
+
+
+@pytest.mark.parametrize(("labels", "delta"), [([0, 1], 0), ([-1, -1], None)])
+def test_answers_under_other_names_are_not_counted_as_changes(tmp_path, tiny_bert, labels, delta):
+    other = save_tiny_bert(tmp_path / "model", labels=["LABEL_0", "LABEL_1"])
+    path = saved(tmp_path, zip("ab", labels, strict=True))
+    baseline = scored(tmp_path / "a", tiny_bert, path, run=by_first_letter)
+    scoring = scored(tmp_path / "b", other, path, run=by_first_letter, baseline=baseline)
+    assert (scoring.quality.agreement, scoring.quality.gained, scoring.quality.score_delta) == (None, None, delta)
+    assert "labels_differ" in scoring.warnings
+
+
 def test_data_with_no_labels_gives_agreement_and_every_change_as_text(tmp_path, tiny_bert):
     path = saved(tmp_path, [("=SUM(A1)", -1)] * 30)
     baseline = scored(tmp_path / "a", tiny_bert, path, run=always_first)
@@ -154,6 +173,11 @@ def test_several_labels(tmp_path, tagger, content):
     scoring = scored(tmp_path, tagger, tmp_path / "rows.csv", run=by_first_letter)
     assert [example["label"] for example in scoring.examples] == [["rude"], ["rude", "spam"], []]
     assert (scoring.quality.metric, scoring.quality.score) == ("f1", pytest.approx(2 / 3))
+
+
+def test_flags_for_another_number_of_classes_are_not_read_as_ids(tmp_path, tagger):
+    with pytest.raises(UserError, match=r"row 1: .*not all have 2"):
+        encoded(tmp_path, tagger, saved(tmp_path, [("a", [0, 0, 1]), ("b", [1, 0, 0])]))
 
 
 def test_limit_takes_the_first_rows_or_a_seeded_sample(tmp_path, tiny_bert):

@@ -120,6 +120,12 @@ def test_the_model_may_decline_only_where_the_data_has_unanswerable_questions(tm
     assert scored(tmp_path, reader, path, run=from_b_to_c, unanswerable=False).answers == ["x", "b c"]
 
 
+def test_a_blank_answer_that_changes_the_rules_is_reported(tmp_path, reader):
+    path = questions(tmp_path, ("q?", "x y", "x"), ("q?", "x y", " "))
+    assert "in 1 of the rows" in scored(tmp_path, reader, path, run=from_b_to_c).warnings["blank_answers"]
+    assert "blank_answers" not in scored(tmp_path, reader, path, run=from_b_to_c, unanswerable=True).warnings
+
+
 def test_a_question_that_fills_the_window_is_cut_and_counted(tmp_path, reader):
     scoring = scored(tmp_path, reader, questions(tmp_path, ("q " * 50, "x b c", "b c")), run=from_b_to_c, max_length=32)
     assert (scoring.answers, scoring.quality.counts["truncated"]) == (["b c"], 1)
