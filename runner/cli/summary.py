@@ -28,6 +28,8 @@ def print_comparison(console: Console, reports: Sequence[Report], results: Path,
         runs[report.spec, report.run].append(report)
     for run in runs.values():
         _print_table(console, run)
+        _print_tokenization(console, run)
+        _print_changes(console, run, results)
         if any(report.operators for report in run):
             from runner.cli.operator_table import print_operators
 
@@ -65,6 +67,25 @@ def _print_table(console: Console, run: list[Report]) -> None:
             median = "Latency is the median. " if any(row["latency_p50_ms"] for row in rows) else ""
             _say(console, f"{median}Under a speedup or a change of score: its 95% interval.", "dim")
     console.print()
+
+
+def _print_tokenization(console: Console, run: list[Report]) -> None:
+    """Experiments of one model share the tokenizer, so the first one's figure stands for them."""
+    times: dict[tuple[str, int], float] = {}
+    for report in run:
+        for shape in report.shapes:
+            if shape.tokenization_ms is not None:
+                times.setdefault((short_name(report.model or ""), shape.batch_size), shape.tokenization_ms)
+    for (model, batch_size), ms in times.items():
+        _say(console, f"Tokenizing a batch of {batch_size} for {model} takes a further {wording.figure(ms)} ms.")
+
+
+def _print_changes(console: Console, run: list[Report], results: Path) -> None:
+    for report in run:
+        if (quality := report.quality) and quality.changed and quality.changed_file:
+            outcomes = "" if quality.lost is None else f" ({quality.gained:,} gained, {quality.lost:,} lost)"
+            label = f"{wording.plain(report.experiment)} changed {quality.changed:,} of the answers{outcomes}"
+            _print_path(console, label, report_path(results, report).parent / quality.changed_file)
 
 
 def _groups(rows: list[Row]) -> list[list[Row]]:
