@@ -34,8 +34,9 @@ leaderboard: $(READY) ## Merge the reports in results/
 images: $(READY) ## Build the container images
 	@$(BIN)/runner images build $(ARGS)
 
+# Two files at a time. Threads that spun while they waited would starve the other one.
 test: $(READY) ## Run the tests; those that need Docker, Slurm or a browser skip without it
-	$(BIN)/pytest $(ARGS)
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-gpu: $(READY) ## Run the tests that need an NVIDIA GPU; no network is used
 	$(BIN)/pytest -m gpu tests/gpu $(ARGS)
