@@ -54,11 +54,18 @@ def measurements(groups: Sequence[Sequence[Row]], name: Callable[[Row], Text]) -
     for group in groups:
         if table.row_count:
             table.add_row()
-        headings = [wording.shape_name(group[0]) or "experiment", *(head(group) for head, _ in columns)]
-        table.add_row(*(Text(wording.plain(heading), "bold underline") for heading in headings))
+        for line in _headings(group[0], [head(group) for head, _ in columns]):
+            table.add_row(*(Text(wording.plain(heading), "bold underline") for heading in line))
         for row in group:
             table.add_row(name(row), *(cell(row) for _, cell in columns))
     return table
+
+
+def _headings(row: Row, heads: list[str]) -> list[list[str]]:
+    """A generation's shape and phase are too wide for the column of names, so each has a line."""
+    if row["new_tokens"] and row["phase"]:
+        return [[wording.shape_name(row | {"phase": None})], [row["phase"], *heads]]
+    return [[wording.shape_name(row) or "experiment", *heads]]
 
 
 def _cell(first: str, second: str = "", style: str = "") -> Text:
