@@ -3,13 +3,18 @@
 import secrets
 import shutil
 import socket
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from threading import Thread
 
 import pytest
 from click.testing import CliRunner
 
 from runner.cli import main
 from runner.errors import UserError
+from runner.files import digest_of_file
 from runner.launchers.docker import recipes
 from runner.launchers.docker.images import build_images, list_images, named_image
 from runner.progress import Progress
@@ -68,12 +73,47 @@ def test_the_command_prints_what_it_built_and_lists_it(docker_engine):
         assert rows[tag][-1] == "yes"
 
 
-def test_an_image_that_cannot_be_pulled_is_explained(docker_engine):
-    with socket.socket() as closed:  # A registry's address at which nothing listens.
+@pytest.fixture
+def dead_end():
+    """An address at which nothing listens."""
+    with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        name = f"127.0.0.1:{closed.getsockname()[1]}/absent:1"
-        with pytest.raises(UserError, match=f"could not get the image {name} .correct `image`"):
-            named_image(docker_engine, name, Progress())
+        yield f"127.0.0.1:{closed.getsockname()[1]}"
+
+
+def test_a_new_backend_installs_from_local_wheels_and_only_by_hash(docker_engine, dead_end, tmp_path, monkeypatch):
+    wheel = tmp_path / "local_only-1.0-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("local_only-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: local-only\nVersion: 1.0\n")
+        archive.writestr("local_only-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        archive.writestr("local_only-1.0.dist-info/RECORD", "")
+    build_images(docker_engine, ["pytorch"], "cpu", Launcher(), Progress())
+    folder = shutil.copytree(recipes.bundled("docker"), tmp_path / "docker")
+    (folder / "new").mkdir()
+    shutil.copy(folder / "onnxruntime/Dockerfile", folder / "new")
+    (folder / "new/cpu.txt").touch()
+    monkeypatch.setattr(recipes, "bundled", lambda _: folder)
+    settings = Launcher(wheels=tmp_path)
+
+    def build(digest, index):
+        monkeypatch.setenv("PIP_INDEX_URL", index)
+        (folder / "new/common.txt").write_text(f"local-only==1.0 --hash=sha256:{digest}\n")
+        return build_images(docker_engine, ["new"], "cpu", settings, Progress())[0]
+
+    tag = build(digest_of_file(wheel), f"http://{dead_end}/simple")
+    assert tag.startswith("evenbench-new:cpu-")
+    for name in (tag, recipes.builds_of("new", "cpu", settings)[1].tag):
+        docker_engine.api.remove_image(name)
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as empty_index:
+        Thread(target=empty_index.serve_forever, daemon=True).start()
+        with pytest.raises(UserError, match="Hash mismatch"):
+            build("0" * 64, f"http://127.0.0.1:{empty_index.server_port}/simple")
+        empty_index.shutdown()
+
+
+def test_an_image_that_cannot_be_pulled_is_explained(docker_engine, dead_end):
+    with pytest.raises(UserError, match=f"could not get the image {dead_end}/absent:1 .correct `image`"):
+        named_image(docker_engine, f"{dead_end}/absent:1", Progress())
 
 
 @pytest.mark.parametrize("name", ["Two Words", "../../info", "a?b#c"])
