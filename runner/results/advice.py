@@ -4,9 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import geometric_mean
 
+from runner.records import Speedup
 from runner.results import wording
 from runner.results.checks import Check
 from runner.results.gates import check_gates, check_limits, gate_of, score_drop
+from runner.results.operator_cautions import listed
+from runner.results.operators import OperatorResults
 from runner.results.report import Report
 from runner.results.rows import Row, main_rows, peak, rows_of
 
@@ -111,7 +114,17 @@ def _no_gain(candidate: _Candidate) -> str | None:
         if row := next((row for row in candidate.timed if row["verdict"] == verdict), None):
             remedy = f"; {_MORE_TIME}" if verdict == "unclear" else ""
             return f"{words}{_at(row)} ({wording.speedup_phrase(row)}){remedy}"
+    if operators := candidate.report.operators:
+        if all(one.calls_reference for one in operators.operators if one.speedup):
+            return "has only kernels that call the operator that they replace"
+        if (weighted := operators.weighted_speedup) and weighted.verdict == "slower":
+            return f"is slower when weighted by calls ({_ratio(weighted)})"
     return None if any(row["verdict"] == "faster" for row in candidate.timed) else "is as fast as the baseline"
+
+
+def _ratio(speedup: Speedup) -> str:
+    ends = {"speedup_low": speedup.low, "speedup_high": speedup.high}
+    return wording.speedup_phrase({"speedup": speedup.value, "verdict": speedup.verdict} | ends)
 
 
 def _best(fit: list[_Candidate]) -> _Candidate | None:
@@ -141,6 +154,8 @@ def _headline(best: _Candidate, baseline: Report) -> str:
     extremes = by_speed if len(by_speed) < 2 else [by_speed[0], by_speed[-1]]
     speeds = [wording.speedup_phrase(row, _at(row) if len(extremes) > 1 else "") for row in extremes]
     quality = wording.quality_phrase(best.rows[0]) or "quality not compared"
+    if best.report.operators:
+        quality = "every operator checked is correct"
     memory = _memory(best.report, baseline, "peak_vram_mb", "GPU memory") or _memory(
         best.report, baseline, "peak_ram_mb", "memory"
     )
@@ -169,8 +184,11 @@ def _caveats(best: _Candidate) -> Iterator[str]:
         if check.outcome == "unclear":
             remedy = _MORE_TIME if check.name.startswith(("min_speedup", "max_latency")) else "score more examples"
             yield f"It may miss {check.name}: {check.detail}. To be sure, {remedy}."
-    if (operators := best.report.operators) and (operators.coverage or 1) < 1:
-        yield f"That holds for the {operators.coverage:.0%} of the operators that it has kernels for."
+    if best.report.operators:
+        yield from _operator_caveats(best.report.operators)
+    if slow := [one for one in rows_of(best.report) if one["phase"] == "prefill" and one["verdict"] == "slower"]:
+        worst = min(slow, key=lambda one: one["speedup"])
+        yield f"Its first token comes later{_at(worst)} ({wording.speedup_phrase(worst)})."
     if config.get("no_weights"):
         yield "Its weights were random: measure the real model's quality before you ship it."
     elif not wording.quality_phrase(row) and config.get("scenario", "inference") == "inference":
@@ -179,3 +197,12 @@ def _caveats(best: _Candidate) -> Iterator[str]:
     if drop and drop.high and drop.high > DEFAULT_MAX_DROP and "max_score_drop" not in gate_of(best.report):
         loss = f"{100 * drop.high:.1f}{wording.change_unit(row['metric'])}"
         yield f"{row['examples']:,} examples cannot rule out a loss of {loss}; score more to narrow that."
+
+
+def _operator_caveats(results: OperatorResults) -> Iterator[str]:
+    if (results.coverage or 1) < 1:
+        yield f"That holds for the {results.coverage:.0%} of the operators that it has kernels for."
+    if results.weighted_speedup:
+        yield f"Weighted by calls: {_ratio(results.weighted_speedup)}."
+    if slower := [one.name for one in results.operators if one.speedup and one.speedup.verdict == "slower"]:
+        yield f"It is slower on {listed(slower)}."

@@ -85,3 +85,11 @@ def test_one_wrong_operator_among_many_is_not_recommended():
 def test_figures_keep_their_digits_and_a_small_loss_its_sign():
     assert [figure(value) for value in (0.001234, 9.996, 87.14, 12345.6)] == ["0.00123", "10.0", "87.1", "12,346"]
     assert [signed(share) for share in (-0.0003, -1e-9, -0.0, 0.0123)] == ["-0.03", "-0.01", "0.0", "+1.2"]
+
+
+def test_a_later_first_token_is_named():
+    def generating(name, prefill, generate):
+        return report(name, shapes=[shape(1, 32, 16, prefill=phase(9, prefill), generate=phase(90, generate))])
+
+    advice = advise([generating("base", None, None), generating("fast", 0.5, 2)])
+    assert advice.notes[0] == "Its first token comes later at 1 x 32 + 16 (0.500x the speed, 0.495 to 0.505)."

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from runner.results.advice import advise
 from runner.results.compare import Limits, compare
 from runner.results.gates import check_gates
 from runner.results.operator_scores import checked, score
@@ -33,6 +34,22 @@ def kernels(name="mine", gate=None, **outcomes):
 
 
 BASE = kernels("base", relu=(1, 1), mm=(1, 1))
+
+
+def test_kernels_that_take_longer_in_all_are_not_recommended():
+    advice = advise([BASE, kernels(relu=(1, 0.1), mm=(100, 200))])
+    assert advice.choice is BASE and "slower when weighted by calls (0.505x" in advice.notes[0]
+
+
+def test_a_recommendation_names_the_slower_operators():
+    advice = advise([BASE, kernels(relu=(1, 2), mm=(100, 10))])
+    assert advice.notes == ["Weighted by calls: 8.42x faster, 8.42 to 8.42.", "It is slower on relu."]
+
+
+def test_wrappers_of_the_reference_are_not_recommended():
+    wrappers = kernels(relu=(1.1, 1))
+    wrappers.operators.operators[0].calls_reference = True
+    assert advise([BASE, wrappers]).choice is BASE
 
 
 @pytest.mark.parametrize(("mm", "outcome"), [((3, 1), "pass"), ("wrong", "fail"), ("timeout", "fail")])
