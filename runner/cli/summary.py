@@ -71,7 +71,7 @@ def _print_table(console: Console, run: list[Report]) -> None:
 
 def _print_tokenization(console: Console, run: list[Report]) -> None:
     """Experiments of one model share the tokenizer, so the first one's figure stands for them."""
-    times: dict[tuple[str, int], float] = {}
+    times: dict[tuple[str, int | None], float] = {}
     for report in run:
         for shape in report.shapes:
             if shape.tokenization_ms is not None:

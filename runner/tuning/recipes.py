@@ -100,7 +100,7 @@ class Recipe:
         return replace(self, table=table)
 
     def experiment(self) -> Experiment:
-        table = {"name": self.label} | deepcopy(self.table)
+        table: dict[str, Any] = {"name": self.label} | deepcopy(self.table)
         if self.excluded:
             quantization = table["quantization"]
             quantization["exclude"] = [*quantization.get("exclude", ()), *map(glob.escape, self.excluded)]
@@ -121,7 +121,7 @@ def choose_recipes(
     """Those to try against the first experiment, the spec's own before ours, and why the rest were left out."""
     baseline, *own = experiments
     taken = {experiment.label.casefold() for experiment in experiments}
-    offered = [(Recipe.of(experiment), None) for experiment in own]
+    offered: list[tuple[Recipe, str | None]] = [(Recipe.of(experiment), None) for experiment in own]
     offered += [
         (replace(recipe, name=f"{recipe.name}-tune") if recipe.name in taken else recipe, misfit)
         for recipe, misfit in _built_in(experiments, device)
@@ -130,7 +130,8 @@ def choose_recipes(
         if not any(_matches(recipe, pattern) for recipe, _ in offered):
             names = ", ".join(recipe.name for recipe, _ in offered)
             raise UserError(f"--only {pattern} matches no recipe on {device.kind}; there are: {names}")
-    recipes, left_out, seen = [], {}, [_settings(baseline)]
+    left_out: dict[str, str] = {}
+    recipes, seen = [], [_settings(baseline)]
     for recipe, misfit in offered:
         if only and not any(_matches(recipe, pattern) for pattern in only):
             continue

@@ -45,5 +45,5 @@ def calibration_data(job: Job) -> CalibrationData | None:
     if job.dataset and path == job.dataset.path:
         inherited |= {"config", "revision", "encoding", "header"}
     shared = {key: getattr(job.dataset, key) for key in inherited} if job.dataset else {}
-    sample = {"part": rows.part, "limit": rows.samples, "shuffle": True}
-    return CalibrationData.model_construct(path=path, split=rows.split, **sample, **shared)
+    shared |= {"part": rows.part, "limit": rows.samples, "shuffle": True}
+    return CalibrationData.model_construct(path=path, split=rows.split, **shared)

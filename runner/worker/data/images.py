@@ -112,7 +112,7 @@ def is_image(cell: Any) -> bool:
 
 def open_image(cell: Any) -> tuple[str, Any]:
     """Its name, and the image, upright and in RGB. Raises ValueError for a cell that holds none."""
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     if isinstance(cell, Image.Image):
         return "image", _as_rgb(ImageOps.exif_transpose(cell))
@@ -129,7 +129,7 @@ def open_image(cell: Any) -> tuple[str, Any]:
                 raise ValueError(f"{image.width} x {image.height} pixels are too many")
             return name, _as_rgb(ImageOps.exif_transpose(image))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        cause = "it is damaged, or no image" if isinstance(error, Image.UnidentifiedImageError) else error
+        cause = "it is damaged, or no image" if isinstance(error, UnidentifiedImageError) else error
         raise ValueError(f"{name} cannot be read ({cause}); replace or remove it") from error
 
 

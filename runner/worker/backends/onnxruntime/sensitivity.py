@@ -83,7 +83,8 @@ def _measure(context: Context, session: Any, signature: Signature, rows: Sequenc
         size += float(np.square(exact).sum())
         if time.monotonic() - start > _ENOUGH_S:
             break
-    return np.nan_to_num(errors / (size or 1), nan=np.finfo(np.float32).max, posinf=np.finfo(np.float32).max)
+    worst = float(np.finfo(np.float32).max)
+    return np.nan_to_num(errors / (size or 1), nan=worst, posinf=worst)
 
 
 def _branch(node: Any, kind: str, inputs: list[Any], steps: list[Any]) -> Any:

@@ -34,7 +34,7 @@ def build_artifact(context: Context, signature: Signature, examples: Examples) -
         rows = [Path(context.assignment.calibration or "").name, context.job.seed]
         key |= {"settings": settings.model_dump(exclude={"calibration": {"path"}}), "rows": rows, **versions("nncf")}
     entry = context.cache.get("converted", key, make)
-    details = {name: source.details[name] for name in ("pruned_nodes", "export_error") if name in source.details}
+    details = {name: value for name, value in source.details.items() if name in ("pruned_nodes", "export_error")}
     details |= entry.details | {"digest": entry.folder.name, "external_data": [WEIGHTS]}
     # Left to itself, OpenVINO computes in bf16 wherever the CPU has it.
     details["compile_with"] = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": PRECISIONS[options.dtype]}
