@@ -82,9 +82,13 @@ def kills(folder: Path) -> list[Target]:
         done = host.wait() == 0
         left += survivors(folder)
         reports = {path: load_report(path) for path in find_reports(folder / "results")}  # Raises for a damaged one.
-        lost |= {path for path, report in finished.items() if reports.get(path) != report}
+        for path, report in finished.items():
+            # A worker killed while resuming fails its experiment. The earlier report must wait, and come back.
+            waiting = [] if done else list(map(load_report, path.parent.glob(f"{path.name}.replaced-*")))
+            if report not in [reports.get(path), *waiting]:
+                lost.add(path)
         lost |= {path for path, report in reports.items() if report.status != "ok" and not report.reason}
-        finished |= {path: report for path, report in reports.items() if report.status == "ok" and is_paired(report)}
+        finished = {path: each for path, each in reports.items() if each.status == "ok" and is_paired(each)} | finished
     return [
         Target(f"results lost or unexplained after {struck} kills, of {len(finished)} finished", len(lost), "<=", 0),
         Target("processes left running", left, "<=", 0),

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import secrets
+from collections.abc import Iterator
 from pathlib import Path
 
 
@@ -37,6 +38,15 @@ def digest_of_path(path: Path) -> str:
     """A hash of a file's content, or of the names and contents of a folder's visible files."""
     if path.is_file():
         return digest_of_file(path)
-    names = (file.relative_to(path) for file in path.rglob("*") if file.is_file())
-    visible = (name for name in names if not any(part.startswith((".", "__pycache__")) for part in name.parts))
-    return digest_of_value({str(name): digest_of_file(path / name) for name in visible})
+    return digest_of_value({str(file.relative_to(path)): digest_of_file(file) for file in _visible_files(path)})
+
+
+def _visible_files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Unlike `rglob`, it enters linked folders, as readers of data do; but not a link to a folder above."""
+    if (real := folder.resolve()) in above:
+        return
+    for entry in folder.glob("[!.]*"):
+        if entry.is_file():
+            yield entry
+        elif entry.is_dir() and entry.name != "__pycache__":
+            yield from _visible_files(entry, above | {real})

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from runner import __version__
@@ -16,6 +17,7 @@ from runner.engine.resume import set_aside
 from runner.engine.site import Site
 from runner.engine.worker import StageError, Worker
 from runner.launchers.base import Needs
+from runner.progress import Progress
 from runner.protocol import Assignment, Event
 from runner.records import Notice
 from runner.results.report import Environment, Report, Status
@@ -46,14 +48,14 @@ class Trial:
         site = self.site
         needs = needs_of(self.placed, cpus=site.cpus, cache=site.cache, online=online)
         timeout = self.job.experiment.timeout
-        return Worker(site.launcher, needs, self._log, listen=self._hear, cancelled=site.cancelled, timeout=timeout)
+        listen = partial(_hear, self.report, site.progress)  # A bound method would make a cycle, and a sweep pile up.
+        return Worker(site.launcher, needs, self._log, listen=listen, cancelled=site.cancelled, timeout=timeout)
 
     def show(self, doing: str) -> None:
         self.site.progress.step(f"{self.name}: {doing}")
 
     def warn(self, notice: Notice) -> None:
-        if all((known.code, known.message) != (notice.code, notice.message) for known in self.report.warnings):
-            self.report.warnings.append(notice)
+        _warn(self.report, notice)
 
     @contextmanager
     def guard(self) -> Iterator[None]:
@@ -97,12 +99,18 @@ class Trial:
         self.report.status, self.report.reason, self.report.finished_at = status, reason, datetime.now(UTC)
         self.save()
 
-    def _hear(self, event: Event) -> None:
-        body = event.body
-        if event.kind == "notice":
-            self.warn(Notice.model_validate(body))
-        else:
-            self.site.progress.step(f"{self.name}: {body['label']}", body["done"], body["total"])
+
+def _hear(report: Report, progress: Progress, event: Event) -> None:
+    body = event.body
+    if event.kind == "notice":
+        _warn(report, Notice.model_validate(body))
+    else:
+        progress.step(f"{report.experiment}: {body['label']}", body["done"], body["total"])
+
+
+def _warn(report: Report, notice: Notice) -> None:
+    if all((known.code, known.message) != (notice.code, notice.message) for known in report.warnings):
+        report.warnings.append(notice)
 
 
 def needs_of(placed: Placed, *, cache: Path, cpus: tuple[int, ...] = (), online: bool = False) -> Needs:

@@ -172,7 +172,7 @@ class EngineLab:
             self.calibrates_on_search_rows = True
             settled = recipe.calibrated_on({"path": None, "split": found["split"], "part": search.part})
             trial.job = trial.assignment.job = self._place(settled.experiment()).job
-            trial.assignment.calibration = trial.worker.call("encode", trial.assignment)["calibration"]
+            stages.identify(trial)  # The split now has a name, under which it may not have been fetched yet.
 
     def _score(self, trial: Trial, rows: Dataset) -> Loss:
         """Each set of rows has a scratch folder of its own, so that the baseline's answers to both are kept."""

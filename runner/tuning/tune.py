@@ -75,8 +75,9 @@ class Tuning:
             reasons = "".join(f"; {name}: {reason}" for name, reason in self.left_out.items())
             raise UserError(f"--only leaves nothing to try against the baseline{reasons}; widen it")
         ship.check_folder(self.output or Path("tuned", file_name(self.spec.name), "run"), self.results)
-        alone = self._placing.spec.model_copy(update={"experiment": (self._placing.baseline,)})
-        with Run([alone], self.results, self.progress).site(alone) as (_, site):
+        # The launcher must suit the spec's own candidates too, such as a plugin's backend, which has no image.
+        own = self._placing.spec
+        with Run([own], self.results, self.progress).site(own) as (_, site):
             recipes = [recipe for recipe in self.recipes if self._has_image(recipe, site)]
             deadline = Deadline(self.seconds)
             outcome = Outcome(self.goal, self.results / file_name(site.spec) / site.run)

@@ -1,5 +1,6 @@
 """The engine's order and arithmetic, with scripted workers."""
 
+import gc
 import math
 from itertools import groupby
 
@@ -8,6 +9,7 @@ import pytest
 import runner
 from runner.engine import machine
 from runner.engine.comparison import CANDIDATES_AT_ONCE
+from runner.engine.trial import Trial
 from runner.results.store import find_reports, load_report
 from tests.support.scripted import Script, error, killed, use_script
 
@@ -277,3 +279,19 @@ def test_a_busy_machine_is_noticed(script, go, monkeypatch):
     readings = iter(range(0, 10**12, 10**8))
     monkeypatch.setattr(machine, "busy_seconds", lambda cpus: next(readings))
     assert "busy_machine" in codes(go()["a"])
+
+
+def test_a_sweep_lets_go_of_finished_experiments(script, go):
+    alive = []
+    script.fault = lambda name, request: (
+        alive.append(sum(type(each) is Trial for each in gc.get_objects()))
+        if (name, request.op) == ("q", "fetch")
+        else None
+    )
+    gc.collect()
+    gc.disable()
+    try:
+        go("abcdefghijklmnopq", seconds=0.01, launches=2)
+    finally:
+        gc.enable()
+    assert alive == [CANDIDATES_AT_ONCE + 2]  # The last group, the baseline and the newest.
