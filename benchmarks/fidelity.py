@@ -1,6 +1,7 @@
 """The reported median latency over that of a bare loop on the same model, under both launchers.
 
 The bare loops live in processes of their own, and run before each launch's rounds, so both meet the same machine.
+One process can be a few percent off another, so each loop loads its model anew for each launch, as ours do.
 """
 
 import json
@@ -25,19 +26,22 @@ backend, path = sys.argv[1:]
 if backend == "pytorch":
     import torch
     from transformers import AutoModelForSequenceClassification
-    model = AutoModelForSequenceClassification.from_pretrained(path)
     torch.inference_mode().__enter__()
+    load = lambda: AutoModelForSequenceClassification.from_pretrained(path)
     convert, call = torch.from_numpy, lambda inputs: model(**inputs)
 else:
     import onnxruntime
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = int(os.environ["THREADS"])
-    session = onnxruntime.InferenceSession(path, options)
-    convert, call = np.asarray, lambda inputs: session.run(None, inputs)
+    load = lambda: onnxruntime.InferenceSession(path, options)
+    convert, call = np.asarray, lambda inputs: model.run(None, inputs)
 for line in sys.stdin:
+    if int(line) == 16:
+        model = load()
     ids = np.random.default_rng(0).integers(1000, 20000, (1, int(line)))
     inputs = {"input_ids": convert(ids), "attention_mask": convert(np.ones_like(ids))}
-    call(inputs), call(inputs)
+    for _ in range(3):
+        call(inputs)
     times = []
     while sum(times) < 300:
         start = time.perf_counter()

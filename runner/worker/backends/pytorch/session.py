@@ -5,13 +5,19 @@ from typing import Any
 
 import torch
 
-from runner.records import Runtime
+from runner.records import Notice, Runtime
 from runner.worker.backends.base import Session
 from runner.worker.backends.pytorch import compiling
 from runner.worker.backends.pytorch.runtime import allocator_peaks, configure, read_runtime
 from runner.worker.context import Context
 from runner.worker.modeling import as_tensors, load_model
 from runner.worker.signature import Array, Batch, Signature
+
+_UNALIGNED = Notice(
+    code="unaligned_weights",
+    message="This checkpoint's weights are not aligned in their file, which slows PyTorch on a CPU.",
+    remedy="Save it again with `save_pretrained`, and name that folder as the model.",
+)
 
 
 class TorchSession(Session):
@@ -23,6 +29,8 @@ class TorchSession(Session):
         self.model = load_model(
             context, signature, dtype=options.dtype, attention=options.attention, device=context.device
         )
+        if any(weight.data_ptr() % weight.element_size() for weight in self.model.parameters()):
+            context.warn(_UNALIGNED)
         self._by_shape = compiling.compile_model(context, self.model) if options.compile else {}
 
     def runtime(self) -> Runtime:

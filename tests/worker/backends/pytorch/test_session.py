@@ -1,9 +1,13 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
 
 from runner.errors import UserError
 from tests.support.backends import backend_with, batch_of, build_and_load, reference_logits
+from tests.support.contexts import context_for
+from tests.support.decoders import session_for
 
 
 @pytest.fixture(autouse=True)
@@ -75,3 +79,14 @@ def test_compile_never_falls_back_to_eager(pytorch, monkeypatch, variable, value
     monkeypatch.setenv(variable, value)
     with pytest.raises(UserError, match=message):
         pytorch(compile=True)
+
+
+@pytest.mark.parametrize(("padding", "codes"), [(8, []), (1, ["unaligned_weights"])])
+def test_weights_at_odd_addresses_are_named(tiny_bert, tmp_path, padding, codes):
+    file = shutil.copytree(tiny_bert, tmp_path / "model") / "model.safetensors"
+    content = file.read_bytes()
+    end = 8 + int.from_bytes(content[:8], "little")
+    file.write_bytes((end - 8 + padding).to_bytes(8, "little") + content[8:end] + b" " * padding + content[end:])
+    events = []
+    session_for(context_for(tmp_path / "scratch", model=file.parent, events=events))
+    assert [event.body["code"] for event in events if event.kind == "notice"] == codes
