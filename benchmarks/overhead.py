@@ -75,7 +75,7 @@ def main() -> None:
     quick = ("--set", "timing.seconds=0.01", "--set", "timing.launches=2", "--only", "pytorch")
     run_spec(SPEC, *quick, launcher="docker")  # Downloads the model, and builds images if need be.
     subprocess.run([sys.executable, "-m", "runner", "images", "build", "onnxruntime"], check=True, capture_output=True)
-    peer = peer_python("optimum-benchmark", "optimum-benchmark==0.6.0")
+    peer = peer_python("optimum-benchmark", "optimum-benchmark==0.6.0", "transformers<5")
     with tempfile.TemporaryDirectory() as cache:
         os.environ["RUNNER_CACHE"] = cache
         scripts = [seconds("-c", BARE)]

@@ -64,7 +64,11 @@ def _print_table(console: Console, run: list[Report]) -> None:
         console.print()
         console.print(measurements(groups, lambda row: Text(wording.plain(row["experiment"]))))
         if any(row["speedup"] is not None or row["score_delta"] is not None for row in rows):
-            median = "Latency is the median, and rates follow the mean. " if any(row["latency_p50_ms"] for row in rows) else ""
+            median = (
+                "Latency is the median, and rates follow the mean. "
+                if any(row["latency_p50_ms"] for row in rows)
+                else ""
+            )
             _say(console, f"{median}Under a speedup or a change of score: its 95% interval.", "dim")
     console.print()
 
