@@ -76,6 +76,9 @@ def command(
                 update_leaderboard(results)
                 progress.note("interrupted; finished results are saved, and --resume does the rest")
             sys.exit(EXIT_INTERRUPTED)
+        except SystemExit:  # How rich ends when the reader of its output has gone, as with `| head`.
+            update_leaderboard(results)
+            raise
         progress.note(f"leaderboard: {update_leaderboard(results)}")
     sys.exit(judge(console, comparisons, strict, junit))
 
