@@ -34,7 +34,7 @@ def clashes(names: Iterable[str], kind: str) -> Iterator[str]:
         if (folded := normalize("NFC", name).casefold()) in seen:
             both = f"`{name}`" if seen[folded] == name else f"`{seen[folded]}` and `{name}`, alike but for case"
             yield f"two {kind} are named {both}; give each a `name` of its own"
-        if not name.isprintable():
+        if not name.replace("\u200d", "").isprintable():  # That one joins emoji, and letters in some scripts.
             yield f"the name {name!r} holds a control character; remove it"
         seen[folded] = name
 

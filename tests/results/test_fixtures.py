@@ -36,6 +36,8 @@ def test_loading_without_samples_drops_nothing_else(tmp_path):
         save_report(whole, tmp_path / "r.json")
         for phase in (phase for shape in whole.shapes for phase in shape.phases.values()):
             phase.samples = phase.baseline_samples = phase.token_samples = []
+        for call in (call for one in whole.operators.operators for call in one.calls) if whole.operators else ():
+            call.samples = call.baseline_samples = []
         assert load_report(tmp_path / "r.json", samples=False) == whole
 
 

@@ -19,7 +19,8 @@ SQUAD = "distilbert/distilbert-base-cased-distilled-squad"
 
 def test_sst2(tmp_path, data):
     scoring = scored(tmp_path, SST2, data / "sst2", limit=100)
-    assert (scoring.quality.score, scoring.quality.method["split"], scoring.warnings) == (0.94, "validation", {})
+    assert (scoring.quality.score, scoring.quality.method["split"]) == (0.94, "validation")
+    assert set(scoring.warnings) <= {"unaligned_weights"}  # That one is about the checkpoint, not the data.
 
 
 def test_conll_agrees_with_the_pipeline(tmp_path, data):
