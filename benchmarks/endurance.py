@@ -78,7 +78,9 @@ def kills(folder: Path) -> list[Target]:
         host = start(folder, *([] if done else ["--resume"]))
         with suppress(subprocess.TimeoutExpired):
             host.wait(chance.uniform(0, length))
-        struck += strike(host, chance)
+        hit = strike(host, chance)
+        struck += hit
+        length *= 1.02 if hit else 0.9  # Follows the machine's load, so that most moments fall within a run.
         done = host.wait() == 0
         left += survivors(folder)
         reports = {path: load_report(path) for path in find_reports(folder / "results")}  # Raises for a damaged one.
