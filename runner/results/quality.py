@@ -99,7 +99,9 @@ def _bootstrap(formula: Formula, candidate: Floats, baseline: Floats, seed: int)
     deltas = np.array([score(candidate.take(pick, axis=0)) - score(baseline.take(pick, axis=0)) for pick in picks])
     low, high = _percentiles(deltas, delta, count)
     low, high = min(low, delta - least), max(high, delta + least)
-    bound = {"perplexity": math.inf, "spearman": 2.0}.get(formula, 1.0)
+    if formula == "perplexity":  # It is never below 1, however far a few blocks widen the interval.
+        return float(max(low, 1 - score(baseline))), float(high)
+    bound = 2.0 if formula == "spearman" else 1.0
     return float(max(low, -bound)), float(min(high, bound))
 
 

@@ -134,3 +134,10 @@ def test_tokens_that_change_together_widen_the_interval_of_agreement(tmp_path):
 def test_directions():
     assert higher_is_better("f1") and is_absolute("spearman")
     assert not higher_is_better("perplexity") and not is_absolute("perplexity")
+
+
+def test_a_wide_interval_allows_no_perplexity_below_one():
+    baseline, candidate = np.array([[300.0, 100], [300, 100]]), np.array([[250.0, 100], [450, 100]])
+    low, high = delta_interval("perplexity", candidate, baseline, 0)
+    assert low == pytest.approx(1 - np.exp(3))
+    assert high > np.exp(3.5) - np.exp(3)
