@@ -1,7 +1,8 @@
 """The reported median latency over that of a bare loop on the same model, under both launchers.
 
-The bare loops live in processes of their own, and run before each launch's rounds, so both meet the same machine.
-One process can be a few percent off another, so each loop loads its model anew for each launch, as ours do.
+The bare loops live in processes of their own. A machine's speed wanders within seconds, so each loop runs right
+beside every slice of its backend, before and after by turns. One process can be a few percent off another, so each
+loop loads its model anew for each launch, as ours do.
 """
 
 import json
@@ -9,20 +10,22 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from functools import partialmethod
 from pathlib import Path
 from statistics import median
+from typing import Any
+from unittest.mock import patch
 
+import runner
 from benchmarks.common import SST2, Target, finish
-from runner.engine.run import Run
-from runner.progress import Progress
+from runner.engine.worker import Worker
 from runner.results.store import find_reports, load_report
-from runner.spec.load import specs_from_tables
 
-LENGTHS, LAUNCHES, SECONDS = (16, 128), 10, 3
+LENGTHS, LAUNCHES, SECONDS = (16, 128), 12, 4
 BARE = """
-import json, os, sys, time
+import json, sys, time
 import numpy as np
-backend, path = sys.argv[1:]
+backend, path, threads = sys.argv[1:]
 if backend == "pytorch":
     import torch
     from transformers import AutoModelForSequenceClassification
@@ -32,77 +35,87 @@ if backend == "pytorch":
 else:
     import onnxruntime
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = int(os.environ["THREADS"])
+    options.intra_op_num_threads = int(threads)
     load = lambda: onnxruntime.InferenceSession(path, options)
     convert, call = np.asarray, lambda inputs: model.run(None, inputs)
 for line in sys.stdin:
-    if int(line) == 16:
+    reload, length, calls = json.loads(line)
+    if reload:
         model = load()
-    ids = np.random.default_rng(0).integers(1000, 20000, (1, int(line)))
+    ids = np.random.default_rng(0).integers(1000, 20000, (1, length))
     inputs = {"input_ids": convert(ids), "attention_mask": convert(np.ones_like(ids))}
-    for _ in range(3):
-        call(inputs)
     times = []
-    while sum(times) < 300:
+    for _ in range(calls):
         start = time.perf_counter()
         call(inputs)
         times.append(1000 * (time.perf_counter() - start))
-    time.sleep(0.1)  # Until its threads stop spinning.
+    time.sleep(0.02 if backend == "pytorch" else 0.07)  # Until its threads stop spinning.
     print(json.dumps(times), flush=True)
 """
+WARM_CALLS = 3  # Uncounted, before each burst: the loop stands for a steady state.
 
 
-class BareLoops(Progress):
-    """The engine reports progress before each shape of each launch, while no worker runs."""
+class BareLoop:
+    def __init__(self, backend: str, results: Path) -> None:
+        report = next(each for each in map(load_report, find_reports(results)) if each.backend == backend)
+        command = [sys.executable, "-c", BARE, backend, report.artifact.path, str(report.environment.runtime.threads)]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        self.process = subprocess.Popen(command, text=True, **pipes)
+        self.times: dict[int, list[float]] = defaultdict(list)
+        self._length, self._bursts = 0, 0
 
-    def __init__(self, results: Path) -> None:
-        self.results = results
-        self.loops: dict[str, subprocess.Popen[str]] = {}
-        self.times: dict[tuple[str, int], list[float]] = defaultdict(list)
+    def beside(self, ask: Any, op: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Do what the engine asks of the worker, and the same here."""
+        if op == "warm":
+            self._length = arguments["case"]["sequence_length"]
+            self._call(WARM_CALLS, reload=self._length == LENGTHS[0])
+            return ask()
+        self._bursts += 1
+        answer = ask() if self._bursts % 2 else None
+        self.times[self._length] += self._call(WARM_CALLS + arguments["calls"])[WARM_CALLS:]
+        return answer or ask()
 
-    def step(self, label: str, done: int | None = None, total: int | None = None) -> None:
-        if not label.startswith("timing ") or done is None:
-            return
-        for report in () if self.loops else map(load_report, find_reports(self.results)):
-            threads = f"THREADS={report.environment.runtime.threads}"
-            command = ["env", threads, sys.executable, "-c", BARE, report.backend, report.artifact.path]
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-            self.loops[report.backend] = subprocess.Popen(command, text=True, **pipes)
-            self._time(report.backend, LENGTHS[0])
-        length = LENGTHS[done % len(LENGTHS)]
-        for backend in self.loops:
-            self.times[backend, length] += self._time(backend, length)
-
-    def _time(self, backend: str, length: int) -> list[float]:
-        print(length, file=self.loops[backend].stdin, flush=True)
-        return json.loads(self.loops[backend].stdout.readline())
+    def _call(self, calls: int, *, reload: bool = False) -> list[float]:
+        print(json.dumps([reload, self._length, calls]), file=self.process.stdin, flush=True)
+        return json.loads(self.process.stdout.readline())
 
 
-def targets(launcher: str) -> list[Target]:
-    timing = {"sequence_length": list(LENGTHS), "launches": LAUNCHES, "seconds": SECONDS}
-    experiments = [{"backend": "pytorch"}, {"backend": "onnxruntime"}]
-    tables = {
+def run_beside_loops(launcher: str, results: Path) -> tuple[Any, dict[str, BareLoop]]:
+    loops: dict[str, BareLoop] = {}
+
+    def ask(worker: Worker, plain: Any, op: str, **arguments: Any) -> dict[str, Any]:
+        if op not in ("warm", "slice"):
+            return plain(worker, op, **arguments)
+        backend = worker._needs.backend
+        if backend not in loops:
+            loops[backend] = BareLoop(backend, results)
+        return loops[backend].beside(lambda: plain(worker, op, **arguments), op, arguments)
+
+    spec = {
         "model": SST2,
         "device": "cpu",
         "launcher": {"name": launcher},
-        "timing": timing,
-        "experiment": experiments,
+        "timing": {"sequence_length": list(LENGTHS), "launches": LAUNCHES, "seconds": SECONDS},
+        "experiment": [{"backend": "pytorch"}, {"backend": "onnxruntime"}],
     }
+    try:
+        with patch.object(Worker, "ask", partialmethod(ask, Worker.ask)):
+            return runner.run(spec, results=results), loops
+    finally:
+        for loop in loops.values():
+            loop.process.communicate()
+
+
+def targets(launcher: str) -> list[Target]:
     with tempfile.TemporaryDirectory() as folder:
-        bare, paths = BareLoops(Path(folder)), []
-        Run(specs_from_tables(tables, "fidelity"), Path(folder), bare).conduct(paths.extend)
-        reports = list(map(load_report, paths))
-    for loop in bare.loops.values():
-        loop.communicate()
+        reports, loops = run_beside_loops(launcher, Path(folder))
     found = []
     for report in reports:
         for shape in report.shapes:
-            ours, theirs = (
-                shape.phases["forward"].latency.p50_ms,
-                median(bare.times[report.backend, shape.sequence_length]),
-            )
-            name = f"{launcher} {report.backend} 1x{shape.sequence_length}: {ours:.2f} / {theirs:.2f} ms, % apart"
-            found.append(Target(name, 100 * abs(ours / theirs - 1), "<=", 3))
+            ours = shape.phases["forward"].latency.p50_ms
+            bare = median(loops[report.backend].times[shape.sequence_length])
+            name = f"{launcher} {report.backend} 1x{shape.sequence_length}: {ours:.2f} / {bare:.2f} ms, % apart"
+            found.append(Target(name, 100 * abs(ours / bare - 1), "<=", 3))
     return found
 
 
