@@ -127,6 +127,8 @@ def _print_advice(console: Console, run: list[Report]) -> None:
     _say(console, advice.headline, "bold green" if advice.choice else "bold")
     if (shipped := advice.choice or (run[0] if len(run) == 1 else None)) and shipped.artifact:
         _print_path(console, "Artifact", shipped.artifact.path)
+        for name in shipped.artifact.details.get("external_data", ()):
+            _print_path(console, "  with its weights", Path(shipped.artifact.path).parent / name)
     for note in advice.notes:
         _say(console, note)
 

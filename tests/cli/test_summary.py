@@ -37,6 +37,12 @@ def test_the_table_holds_each_figure_and_the_advice_follows(tmp_path):
     assert text.count("Stop the other work") == 1 and "Warning (base, int8)" in text
 
 
+def test_the_advice_names_weights_that_lie_beside_the_graph(tmp_path):
+    alone = report()
+    alone.artifact.details["external_data"] = ["model.onnx.data"]
+    assert "with its weights: /cache/base/model.onnx.data" in printed([alone], tmp_path)
+
+
 def test_wide_generation_results_fit_80_columns_with_nothing_cut(tmp_path):
     def generating(name, speedup):
         phases = {part: phase(12345.6, speedup, unit="tokens/s") for part in ("prefill", "decode", "generate")}

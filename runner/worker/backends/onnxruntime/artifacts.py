@@ -17,7 +17,7 @@ from runner.worker.signature import Signature
 
 FILE = "model.onnx"
 # Raise this whenever a change to our code changes the graphs that it makes.
-_RECIPE = 2
+_RECIPE = 3
 
 
 @dataclass(frozen=True)

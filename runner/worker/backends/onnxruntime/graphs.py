@@ -11,8 +11,10 @@ from onnx_ir.passes import common as passes
 
 from runner.errors import UserError
 
-# A protocol buffer holds 2 GiB at most, and the nodes need some of that.
-MAX_INLINE_BYTES = 1_900_000_000
+# ONNX Runtime maps weights that lie beside the graph, and copies those inside it twice, which takes three times as
+# long. Below this size, having one file to ship is worth more.
+MAX_INLINE_BYTES = 100_000_000
+_PAGE_BYTES = 4096
 _FLOATS = {ir.DataType.FLOAT: "fp32", ir.DataType.FLOAT16: "fp16", ir.DataType.BFLOAT16: "bf16"}
 
 
@@ -28,9 +30,10 @@ def load(path: Path) -> Any:
 
 
 def save(model: Any, path: Path) -> None:
-    """As one file if it fits, else with the weights in `<name>.data` beside it."""
+    """As one file if it is small, else with the weights in `<name>.data` beside it."""
     if sum(tensor.nbytes for tensor in _weights(model)) > MAX_INLINE_BYTES:
-        ir.save(model, path, external_data=f"{path.name}.data")
+        beside = {"external_data": f"{path.name}.data", "size_threshold_bytes": _PAGE_BYTES}
+        ir.save(model, path, **beside, alignment=_PAGE_BYTES, align_threshold=0)  # Kernels are slow on unaligned data.
     else:
         ir.save(ir.external_data.load_to_model(model), path)
 

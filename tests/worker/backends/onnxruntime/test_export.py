@@ -84,4 +84,7 @@ def test_a_large_graph_keeps_its_weights_beside_it(tmp_path, monkeypatch):
     for mode in (None, "dynamic", "static", "weight-only"):
         artifact, session = build_and_load(backend_with(tmp_path, folder, ORT | {"quantization": mode}))
         assert artifact.details["external_data"] == ["model.onnx.data"]
+        weights = onnx.load(artifact.path, load_external_data=False).graph.initializer
+        offsets = [int(entry.value) for weight in weights for entry in weight.external_data if entry.key == "offset"]
+        assert {offset % 4096 for offset in offsets} == {0}
         np.testing.assert_allclose(session.run(batch)["logits"], reference_logits(folder, batch), atol=0.05)
