@@ -60,6 +60,7 @@ class Request(Record):
     assignment: Assignment | None = None
     arguments: dict[str, Any] = {}
     fresh: bool = False  # Start a new interpreter instead of forking.
+    heir: bool = False  # With `fresh`: unless the libraries were preloaded, fork later stages from its imports.
 
 
 class Event(Record):

@@ -1,7 +1,7 @@
 """Conducts one comparison: a baseline and its candidates, a few at a time."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from itertools import islice
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from runner.engine import resume, stages
 from runner.engine.groups import groups_that_fit
 from runner.engine.isolation import IsolationWatch, isolation_notice
 from runner.engine.placement import Placed
-from runner.engine.probe import probe
+from runner.engine.probe import passes_imports_on, probe
 from runner.engine.site import Site
 from runner.engine.timing import GroupTiming
 from runner.engine.trial import Trial, blank_report
@@ -37,6 +37,7 @@ def announce(placed: Sequence[Placed], site: Site) -> list[Path]:
 class Comparison:
     def __init__(self, placed: Sequence[Placed], site: Site) -> None:
         self._placed, self._site = placed, site
+        self._waiting = enumerate(placed)
         self._open: list[Trial] = []
         self._watch: IsolationWatch | None = None
 
@@ -47,36 +48,48 @@ class Comparison:
             stack.callback(self._close, self._open)
             if gpus := sorted({placed.gpu.uuid for placed in self._placed if placed.gpu}):
                 self._watch = stack.enter_context(IsolationWatch(gpus, self._pids))
-            baseline = self._begin(0, None)
-            pending = self._pending(baseline)
-            candidates = list(islice(pending, CANDIDATES_AT_ONCE))
+            baseline, *candidates = self._start(1 + CANDIDATES_AT_ONCE)
+            self._begin(baseline, None)
+            candidates = self._next_group(baseline, candidates)
             unprepared = [baseline] if candidates or not baseline.kept else []
             while unprepared or candidates:
                 self._prepare([*unprepared, *candidates], baseline)
                 self._measure(baseline, candidates, [*unprepared, *candidates])
                 self._close(candidates)
-                unprepared, candidates = [], list(islice(pending, CANDIDATES_AT_ONCE))
+                unprepared, candidates = [], self._next_group(baseline, self._start(CANDIDATES_AT_ONCE))
         return paths
 
-    def _pending(self, baseline: Trial) -> Iterator[Trial]:
-        for position in range(1, len(self._placed)):
-            trial = self._begin(position, baseline)
-            if trial.kept or trial.failed:
-                self._close([trial])
-            else:
-                yield trial
+    def _start(self, count: int) -> list[Trial]:
+        """The next experiments, whose workers start side by side."""
+        trials = []
+        for position, placed in islice(self._waiting, count):
+            trials.append(trial := Trial(placed, position, self._site))
+            self._open.append(trial)
+            with _sparing_an_earlier_report(trial):
+                stages.start(trial)
+        return trials
 
-    def _begin(self, position: int, baseline: Trial | None) -> Trial:
+    def _next_group(self, baseline: Trial, started: list[Trial]) -> list[Trial]:
+        """Those of `started` that are still to be measured, with later ones in place of the rest."""
+        group = []
+        while started:
+            for trial in started:
+                self._begin(trial, baseline)
+                if trial.kept or trial.failed:
+                    self._close([trial])
+                else:
+                    group.append(trial)
+            started = self._start(CANDIDATES_AT_ONCE - len(group))
+        return group
+
+    def _begin(self, trial: Trial, baseline: Trial | None) -> None:
         """Identify an experiment, and see whether an earlier attempt has already done just that."""
-        trial = Trial(self._placed[position], position, self._site)
-        self._open.append(trial)
         earlier = resume.finished_report(trial.path)
-        try:
-            stages.identify(trial)
-        except StageError as error:
-            resume.set_aside(trial.path)
-            trial.fail(error.status, str(error))
-            return trial
+        if not trial.failed:
+            with _sparing_an_earlier_report(trial):
+                stages.identify(trial)
+        if trial.failed:
+            return
 
         def fits(report: Report) -> bool:
             paired = not baseline or report.baseline_fingerprint == baseline.report.fingerprint
@@ -92,20 +105,21 @@ class Comparison:
         trial.save()
         if not trial.kept:
             self._preload(trial)
-        return trial
 
     def _preload(self, trial: Trial) -> None:
         """Imports take seconds, so they go on while the next experiment starts."""
-        with trial.guard():
-            trial.worker.begin("preload", trial.assignment)
+        if not passes_imports_on(trial):
+            with trial.guard():
+                trial.worker.begin("preload", trial.assignment)
 
     def _prepare(self, trials: Sequence[Trial], baseline: Trial) -> None:
+        for trial in _alive([trial for trial in trials if trial.kept]):
+            self._preload(trial)
         for trial in _alive(trials):
             with trial.guard():
-                if trial.kept:
-                    trial.worker.begin("preload", trial.assignment)
-                trial.show("importing its libraries")
-                trial.worker.finish()
+                if not passes_imports_on(trial):
+                    trial.show("importing its libraries")
+                    trial.worker.finish()
                 stages.build(trial)
                 stages.score(trial, baseline)
 
@@ -167,6 +181,16 @@ class Comparison:
             for trial in list(trials):
                 self._open.remove(trial)
                 stack.callback(trial.close)
+
+
+@contextmanager
+def _sparing_an_earlier_report(trial: Trial) -> Iterator[None]:
+    """As `Trial.guard`, while it is not yet known whether an earlier attempt's report stands."""
+    try:
+        yield
+    except StageError as error:
+        resume.set_aside(trial.path)
+        trial.fail(error.status, str(error))
 
 
 def _alive(trials: Sequence[Trial]) -> Iterator[Trial]:

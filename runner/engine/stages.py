@@ -12,12 +12,17 @@ from runner.protocol import Model
 from runner.records import Artifact, Quality, Runtime
 
 
-def identify(trial: Trial) -> None:
-    """Fetch and encode: all that it takes to know exactly what this experiment would measure."""
+def start(trial: Trial) -> None:
     if trial.placed.fault:
         raise StageError("failed", trial.placed.fault)
+    trial.worker.start()
+
+
+def identify(trial: Trial) -> None:
+    """Fetch and encode: all that it takes to know exactly what this experiment would measure."""
     assignment, worker, environment = trial.assignment, trial.worker, trial.report.environment
     trial.show("starting")
+    start(trial)
     environment.versions = worker.call("versions", assignment)
     environment.image_id = worker.image_id
     if trial.job.operators:

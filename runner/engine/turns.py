@@ -50,7 +50,7 @@ def take_turns(
     for worker, turns in order.sample(pairs, len(pairs)):
         _warm(worker, turns, case)
     # Beside a call that far outlasts a slice, short slices would only add rounds that wait for it.
-    slice_ms = max(SLICE_MS, min(max(turns.call_ms for _, turns in pairs) / 2, budget_ms / LEAST_ROUNDS))
+    slice_ms = max(SLICE_MS, min(max(turns.call_ms for _, turns in pairs), budget_ms / LEAST_ROUNDS))
     start, busy = time.monotonic(), machine.busy_seconds(cpus) - time.process_time()
     number = first_round
     while any(_needs_more(turns, budget_ms) for _, turns in pairs):

@@ -74,6 +74,7 @@ class Worker:
         self.image_id: str | None = None
         self._handle: Handle | None = None
         self._inbox = _Inbox()
+        self._greeted = False
         self._begun: str | None = None
 
     def call(self, op: str, assignment: Assignment, **arguments: Any) -> dict[str, Any]:
@@ -81,13 +82,27 @@ class Worker:
         self.begin(op, assignment, **arguments)
         return self.finish()
 
-    def begin(self, op: str, assignment: Assignment, *, fresh: bool = False, **arguments: Any) -> None:
+    def start(self) -> None:
+        """Start it ahead of its first use and return, so that several can start at once."""
+        if self._handle:
+            return
+        self._inbox, self._greeted = _Inbox(), False
+        try:
+            self._handle = self._launcher.start(self._needs, self._inbox.feed, self._log.write)
+        except (UserError, OSError) as error:
+            raise StageError("failed", f"the worker could not be started: {error}") from error
+        self.image_id = self._handle.image_id
+
+    def begin(
+        self, op: str, assignment: Assignment, *, fresh: bool = False, heir: bool = False, **arguments: Any
+    ) -> None:
         """Start a stage and return, so that several workers can work at once. `launch` loads the model."""
         self.unload()
         self.finish()
-        if not self._handle:
-            self._start()
-        self._send(Request(op=op, assignment=assignment, arguments=arguments, fresh=fresh))
+        self.start()
+        if not self._greeted:
+            self._greet()
+        self._send(Request(op=op, assignment=assignment, arguments=arguments, fresh=fresh, heir=heir))
         self._begun = op
 
     def finish(self) -> dict[str, Any]:
@@ -124,13 +139,8 @@ class Worker:
         if handle:
             handle.stop()
 
-    def _start(self) -> None:
-        self._inbox = _Inbox()
-        try:
-            self._handle = self._launcher.start(self._needs, self._inbox.feed, self._log.write)
-        except (UserError, OSError) as error:
-            raise StageError("failed", f"the worker could not be started: {error}") from error
-        self.image_id = self._handle.image_id
+    def _greet(self) -> None:
+        self._greeted = True
         if self._await("start").body.get("version") != protocol.VERSION:
             self.stop()
             raise StageError("failed", "the worker is of another release of evenbench; rebuild its image")

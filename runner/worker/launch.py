@@ -2,15 +2,16 @@
 
 import gc
 import time
+from collections.abc import Callable
 from typing import Any
 
 from runner.protocol import Samples
 from runner.worker import cpus
 from runner.worker.context import Context
 from runner.worker.readback import verify
-from runner.worker.scenarios import scenario_for
+from runner.worker.scenarios import preload, scenario_for
 from runner.worker.scenarios.base import Scenario, Step
-from runner.worker.trackers import clock
+from runner.worker.trackers import clock, disk
 from runner.worker.trackers.costs import Trackers, throttling_notice
 from runner.worker.warmup import time_call, warm_up
 
@@ -20,8 +21,9 @@ class Launch:
     _trackers: Trackers
     _step: Step
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, context: Context, leave_heir: Callable[[], None] | None = None) -> None:
+        self._context, self._leave_heir = context, leave_heir
+        self._compiling_s = 0.0
 
     def load(self, *, track: bool = False) -> dict[str, Any]:
         """With `track`, in a new interpreter, this is the cold start: its time includes the library's import."""
@@ -30,6 +32,12 @@ class Launch:
             self._trackers = Trackers(self._context.assignment.gpus)
             self._trackers.begin_load()
         start = clock.now()
+        if self._leave_heir:
+            preload(self._context)
+            imported, self._compiling_s = clock.now(), disk.compiling_s()
+            with self._trackers.paused():  # A fork would keep whatever lock their thread holds.
+                self._leave_heir()
+            start += clock.now() - imported
         self._scenario = scenario_for(self._context)
         seconds = clock.milliseconds(start, clock.now()) / 1000
         cost = self._trackers.end_load(self._scenario.allocator_peaks).model_dump() if track else None
@@ -40,13 +48,14 @@ class Launch:
         return {"runtime": runtime.model_dump(), "load_s": seconds, "cost": cost}
 
     def probe(self, case: dict[str, Any]) -> dict[str, Any]:
-        """The first call, and what each phase takes."""
+        """The first call, what each phase takes, and the time that a second such launch would save."""
         step = self._open(case)
-        first_ms = time_call(step.run)
+        first_ms, first_use_s = time_call(step.run), disk.reading_s() + self._compiling_s
         costs = step.costs(lambda work, samples: self._trackers.track(work, samples, self._scenario.allocator_peaks))
         for notice in filter(None, map(throttling_notice, costs.values())):
             self._context.warn(notice)
-        return {"first_call_ms": first_ms, "costs": {phase: cost.model_dump() for phase, cost in costs.items()}}
+        by_phase = {phase: cost.model_dump() for phase, cost in costs.items()}
+        return {"first_call_ms": first_ms, "costs": by_phase, "first_use_s": first_use_s}
 
     def warm(self, case: dict[str, Any]) -> dict[str, Any]:
         """Make `case` the one that slices time, pin its threads, and run it until its timings settle."""

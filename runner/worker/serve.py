@@ -1,30 +1,27 @@
 """Runs one request in the process that was made for it."""
 
-import ctypes
 import os
-import signal
 import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NoReturn
 
 from runner.protocol import Event, Request
+from runner.worker import family
 from runner.worker.channel import Channel
 from runner.worker.context import Context
 from runner.worker.failures import error_event
 
-_PR_SET_PDEATHSIG = 1
 
-
-def serve(channel: Channel, request: Request) -> NoReturn:
+def serve(channel: Channel, request: Request, leave_heir: Callable[[], None] | None = None) -> NoReturn:
     """Never returns: a fork must not fall back into its parent's loop, nor wait for a library's threads."""
     code = 1
     try:
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        family.die_with_parent()
         assert request.assignment
         context = Context(request.assignment, channel.send)
         if request.op == "launch":
-            _serve_launch(channel, context, request.arguments)
+            _serve_launch(channel, context, request.arguments, leave_heir)
         else:
             stage = f"runner.worker.stages.{request.op}"
             answer(context, lambda: import_module(stage).run(context, **request.arguments))
@@ -45,17 +42,13 @@ def answer(context: Context, work: Callable[[], dict[str, Any]]) -> bool:
     return True
 
 
-def _serve_launch(channel: Channel, context: Context, arguments: dict[str, Any]) -> None:
+def _serve_launch(
+    channel: Channel, context: Context, arguments: dict[str, Any], leave_heir: Callable[[], None] | None
+) -> None:
     from runner.worker.launch import Launch
 
-    launch = Launch(context)
+    launch = Launch(context, leave_heir)
     if not answer(context, lambda: launch.load(**arguments)):
         return
     while (request := channel.receive()) and request.op != "end":
         answer(context, lambda: getattr(launch, request.op)(**request.arguments))
-
-
-if __name__ == "__main__":
-    serve(
-        Channel(int(sys.argv[1]), int(sys.argv[2])), Request.model_validate_json(sys.stdin.read(), context="resolved")
-    )

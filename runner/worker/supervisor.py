@@ -8,14 +8,15 @@ import signal
 import sys
 import tempfile
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
 from runner import protocol
 from runner.protocol import Event, Request
+from runner.worker import family
 from runner.worker.channel import Channel
 from runner.worker.context import Context
+from runner.worker.heir import Succession
 from runner.worker.serve import answer, serve
 
 _WATCH_MS, _WATCH_MEMORY_MS = 1000, 25
@@ -25,11 +26,24 @@ def supervise() -> NoReturn:
     channel = Channel.take_standard_streams()
     with suppress(BrokenPipeError):
         channel.send(Event(kind="ready", body={"version": protocol.VERSION}))
+    answer_requests(channel, imported=False)
+
+
+def answer_requests(channel: Channel, *, imported: bool) -> NoReturn:
+    """`imported` says whether this process holds the backend's libraries."""
+    with suppress(BrokenPipeError):
         while request := channel.receive():
-            if request.op not in protocol.LAUNCH_OPS:
-                ending = _preload(channel, request) if request.op == "preload" else _run_apart(channel, request)
-                channel.send(Event(kind="exit", body=ending))
-    _end_all()
+            if request.op in protocol.LAUNCH_OPS:
+                continue
+            succession = Succession() if request.heir and not imported else None
+            if request.op == "preload":
+                ending, imported = _preload(channel, request), True
+            else:
+                ending = _run_apart(channel, request, succession)
+            channel.send(Event(kind="exit", body=ending))
+            if succession:
+                succession.hand_over()
+    family.end_all()
 
 
 def _preload(channel: Channel, request: Request) -> dict[str, Any]:
@@ -37,14 +51,11 @@ def _preload(channel: Channel, request: Request) -> dict[str, Any]:
     context = Context(request.assignment, channel.send)
 
     def import_libraries() -> dict[str, Any]:
-        from runner.worker import backends, launch  # noqa: F401 - every launch needs it
+        from runner.worker import launch, scenarios  # noqa: F401 - every launch needs it
 
         gc.disable()  # Collecting finds nothing among the imports, and takes a fifth of their time.
         try:
-            if context.job.operators:
-                import_module("runner.worker.scenarios.operators").preload(context)
-            else:
-                backends.backend_for(context).preload()
+            scenarios.preload(context)
         finally:
             gc.freeze()  # Else each fork's first collection copies all these pages.
             gc.enable()
@@ -54,13 +65,14 @@ def _preload(channel: Channel, request: Request) -> dict[str, Any]:
     return {"code": 0}
 
 
-def _run_apart(channel: Channel, request: Request) -> dict[str, Any]:
+def _run_apart(channel: Channel, request: Request, succession: Succession | None) -> dict[str, Any]:
     kills = _oom_kills()
     ended, alive = os.pipe()
+    links = [succession.link] if succession else []
     sys.stdout.flush()
     if (child := os.fork()) == 0:
         if request.fresh:
-            _become_new_interpreter(channel, request, alive)
+            _become_new_interpreter(request, channel.incoming, channel.outgoing, alive, *links)
         serve(channel, request)
     os.close(alive)
     try:
@@ -70,16 +82,15 @@ def _run_apart(channel: Channel, request: Request) -> dict[str, Any]:
     return {"code": code, "out_of_memory": over_limit or (code == -signal.SIGKILL and _oom_kills() > kills)}
 
 
-def _become_new_interpreter(channel: Channel, request: Request, alive: int) -> NoReturn:
+def _become_new_interpreter(request: Request, *descriptors: int) -> NoReturn:
     try:
         with tempfile.TemporaryFile() as file:
             file.write(request.model_dump_json().encode())
             file.seek(0)
             os.dup2(file.fileno(), 0)
-        for descriptor in (channel.incoming, channel.outgoing, alive):
+        for descriptor in descriptors:
             os.set_inheritable(descriptor, True)
-        arguments = ["-P", "-m", "runner.worker.serve", str(channel.incoming), str(channel.outgoing)]
-        os.execv(sys.executable, [sys.executable, *arguments])
+        os.execv(sys.executable, [sys.executable, "-P", "-m", "runner.worker.cold", *map(str, descriptors)])
     finally:
         os._exit(1)
 
@@ -95,19 +106,12 @@ def _watch(child: int, ended: int, channel: Channel) -> tuple[int, bool]:
         over_limit = bool(limit_mb) and _resident_mb(child) > limit_mb
         if over_limit or channel.incoming in ready:
             os.kill(child, signal.SIGKILL)
-        if channel.incoming in ready:
-            _end_all()
+        if channel.incoming in ready:  # The host is gone.
+            family.end_all()
         # The pipe stays open if a process that the child started outlives it.
         found, status = os.waitpid(child, 0 if over_limit or ended in ready else os.WNOHANG)
         if found:
             return os.waitstatus_to_exitcode(status), over_limit
-
-
-def _end_all() -> NoReturn:
-    """The host is gone. End whatever the libraries started too, such as compilers."""
-    if os.getpgrp() == os.getpid():
-        os.killpg(0, signal.SIGKILL)
-    os._exit(0)
 
 
 def _resident_mb(pid: int) -> float:

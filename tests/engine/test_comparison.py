@@ -10,6 +10,7 @@ import runner
 from runner.engine import machine
 from runner.engine.comparison import CANDIDATES_AT_ONCE
 from runner.engine.trial import Trial
+from runner.protocol import Event
 from runner.results.store import find_reports, load_report
 from tests.support.scripted import Script, error, killed, use_script
 
@@ -68,7 +69,7 @@ def test_each_gets_its_budget_in_short_seeded_turns(script, go):
     assert all(sorted(turns) == ["a", "b", "c"] for turns in rounds)
     assert len(set(rounds)) == 6
     slices = {name: (r.arguments["calls"], r.arguments["rewarm"]) for name, r in script.requests if r.op == "slice"}
-    assert slices == {"a": (1, False), "b": (4, True), "c": (40, True)}
+    assert slices == {"a": (1, False), "b": (6, True), "c": (60, True)}
     assert all(forward(report).latency.count * forward(report).latency.mean_ms >= 1000 for report in reports)
     go("abc")
     assert script.names("slice") == order
@@ -89,10 +90,26 @@ def test_the_cold_launch_is_alone_and_not_forked(script, go):
     assert script.most_loaded == 3
 
 
+@pytest.mark.parametrize(("first_use_s", "launches", "first_call_ms"), [(0.07, 1, 900), (0.08, 2, 99)])
+def test_a_cold_launch_that_waited_for_the_disk_is_repeated(script, go, first_use_s, launches, first_call_ms):
+    slow = {"first_call_ms": 900, "costs": {"forward": {}}, "first_use_s": first_use_s}
+    script.fault = fail_once("b", "probe", Event(kind="result", body=slow))
+    _, b = go(batch_size=[1, 2])
+    assert [name for name, request in script.requests if request.fresh] == ["a", *"b" * launches]
+    assert ([shape.first_call_ms for shape in b.shapes], b.load_s) == ([first_call_ms, 99], 1.5)
+
+
+def test_workers_start_side_by_side(script, go):
+    running = []
+    script.fault = lambda name, request: running.append(len(script.running)) if request.op == "versions" else None
+    go("abcdefgh", seconds=0.1)
+    assert running == [6] * 6 + [3] * 2
+
+
 def test_only_a_fetch_that_needs_it_gets_a_network(script, go):
     script.fault = fail_once("a", "fetch", error("needs_network", "not cached"))
     assert [report.status for report in go()] == ["ok", "ok"]
-    assert [(needs.label, needs.online) for needs in script.started] == [("a", False), ("a", True), ("b", False)]
+    assert [(needs.label, needs.online) for needs in script.started] == [("a", False), ("b", False), ("a", True)]
 
 
 def test_a_wide_sweep_meets_the_baseline_in_groups(script, go):
@@ -113,7 +130,7 @@ def test_memory_bounds_what_is_loaded(script, go, monkeypatch, free, loaded, pai
         assert ("alternating" in codes(report)) == (pairing == "alternating")
 
 
-@pytest.mark.parametrize("op", ["versions", "fetch", "preload", "build", "launch", "probe", "warm", "slice"])
+@pytest.mark.parametrize("op", ["versions", "fetch", "build", "launch", "probe", "warm", "slice"])
 @pytest.mark.parametrize("victim", "ab")
 def test_a_crash_fails_one_experiment(script, go, op, victim):
     script.fault = fail_once(victim, op, killed())

@@ -83,18 +83,19 @@ def test_a_worker_killed_while_preparing(start, earlier):
     assert_only_b_fails(host, "failed", "was killed by SIGKILL while building")
 
 
-def test_a_worker_killed_while_timing(start):
+@pytest.mark.parametrize("victim", [Host.worker, Host.heir])
+def test_a_worker_killed_while_timing(start, victim):
     host = start(*LONG)
     host.wait_for(TIMING)
-    host.worker(1).kill()
-    assert_only_b_fails(host, "failed", "the worker ")
+    victim(host, 1).kill()
+    assert_only_b_fails(host, "failed", "was killed by SIGKILL while")
     assert host.reports()["a"].shapes[0].phases["forward"].latency.count > 0
 
 
 def test_a_worker_that_hangs(start):
     host = start(*LONG, "--set", "experiment.b.timeout=4")
     host.wait_for(TIMING)
-    host.stage(1).suspend()
+    host.launch(1).suspend()
     assert_only_b_fails(host, "timeout", "after 4 s; if it needs longer, raise `timeout`")
 
 

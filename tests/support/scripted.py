@@ -104,7 +104,8 @@ class _ScriptedWorker(Handle):
         return {"runtime": runtime, "load_s": 1.5, "cost": {"peak_ram_mb": self.script.peak_ram_mb}}
 
     def probe(self, request, case):
-        return {"first_call_ms": 99.0, "costs": {"forward": {"peak_ram_mb": self.script.peak_ram_mb}}}
+        costs = {"forward": {"peak_ram_mb": self.script.peak_ram_mb}}
+        return {"first_call_ms": 99.0, "costs": costs, "first_use_s": 0}
 
     def warm(self, request, case):
         self.case = case

@@ -2,6 +2,7 @@
 
 from importlib import import_module
 
+from runner.worker.backends import backend_for
 from runner.worker.context import Context
 from runner.worker.scenarios.base import Scenario
 
@@ -9,3 +10,11 @@ from runner.worker.scenarios.base import Scenario
 def scenario_for(context: Context) -> Scenario:
     scenario: Scenario = import_module(f"{__name__}.{context.job.scenario}").SCENARIO(context)
     return scenario
+
+
+def preload(context: Context) -> None:
+    """Import the libraries that the job's scenario loads with."""
+    if context.job.operators:
+        import_module(f"{__name__}.operators").preload(context)
+    else:
+        backend_for(context).preload()

@@ -1,7 +1,8 @@
 """What loading and each phase take in memory and energy. None of this runs during a timed slice."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from runner.gpus import handle_of
 from runner.records import Cost, Notice
@@ -30,6 +31,13 @@ class Trackers:
 
     def begin_load(self) -> None:
         self._loading = self._window()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """A part of the load during which no thread samples."""
+        self._loading.stop()
+        yield
+        self._loading.start()
 
     def end_load(self, allocator_peaks: AllocatorPeaks) -> Cost:
         return self._loading.close(allocator_peaks)
@@ -71,6 +79,9 @@ class _Window:
 
     def __init__(self, meters: list[Meter]) -> None:
         self._meters = meters
+        self.start()
+
+    def start(self) -> None:
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="trackers", daemon=True)
         self._thread.start()

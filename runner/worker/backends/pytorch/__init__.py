@@ -22,6 +22,9 @@ class PyTorchBackend(Backend):
             name = model_type_to_module_name(kind)
             with suppress(ImportError):  # A model that brings its own code has no such module.
                 import_module(f"transformers.models.{name}.modeling_{name}")
+            if not model.no_weights:
+                with suppress(ImportError, AttributeError):  # Else each load compiles this table's 1,000 patterns.
+                    import_module("transformers.conversion_mapping").get_checkpoint_conversion_mapping(kind)
 
     def versions(self) -> dict[str, str]:
         found = versions("torch", "transformers")

@@ -1,0 +1,23 @@
+"""Ties a worker's processes together, so that none outlives it."""
+
+import ctypes
+import os
+import signal
+from typing import NoReturn
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+
+
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def adopt_orphans(*, enabled: bool) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, int(enabled))
+
+
+def end_all(code: int = 0) -> NoReturn:
+    """End whatever the libraries started too, such as compilers."""
+    if os.getpgrp() == os.getpid():
+        os.killpg(0, signal.SIGKILL)
+    os._exit(code)

@@ -1,0 +1,56 @@
+"""Real workers whose later launches are forked from the cold launch's imports."""
+
+import math
+import re
+
+import psutil
+import pytest
+
+import runner
+from runner.engine.worker import Worker
+
+
+@pytest.fixture
+def go(tiny_bert, tmp_path_factory, monkeypatch):
+    """Returns the report, and how many of the worker's processes imported the runtime."""
+    timing = {"sequence_length": 16, "seconds": 0.02, "launches": 3}
+    spec = {"model": str(tiny_bert), "device": "cpu", "launcher": {"name": "process"}, "timing": timing}
+    spec["experiment"] = [{"backend": "onnxruntime", "threads": 1}]
+    runner.run(spec)  # Exports.
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    monkeypatch.setattr("runner.engine.probe.MOST_FIRST_USE", math.inf)
+
+    def go():
+        results = tmp_path_factory.mktemp("results")
+        [report], [log] = runner.run(spec, results=results), results.rglob("*.log")
+        return report, len(re.findall(r"\| +onnxruntime$", log.read_text(), re.MULTILINE))
+
+    return go
+
+
+def test_libraries_are_imported_once_and_the_heir_is_not_counted_as_memory(go, monkeypatch):
+    report, imports = go()
+    for module in ("probe", "comparison"):
+        monkeypatch.setattr(f"runner.engine.{module}.passes_imports_on", lambda trial: False)
+    preloaded, imports_with_preload = go()
+    assert (imports, imports_with_preload) == (1, 2)
+    assert report.load_cost.peak_ram_mb == pytest.approx(preloaded.load_cost.peak_ram_mb, rel=0.03)
+    assert report.load_cost.methods["peak_ram_mb"] == preloaded.load_cost.methods["peak_ram_mb"]
+
+
+def test_a_repeated_cold_launch_is_a_new_interpreter_too(go, monkeypatch):
+    monkeypatch.setattr("runner.engine.probe.MOST_FIRST_USE", -1)
+    assert go()[1] == 2
+
+
+def test_without_its_heir_a_worker_goes_on(go, monkeypatch):
+    ask = Worker.ask
+
+    def kill_the_heir(worker, op, **arguments):
+        if op == "probe":
+            max(map(psutil.Process, worker.pids()), key=lambda process: (process.create_time(), process.pid)).kill()
+        return ask(worker, op, **arguments)
+
+    monkeypatch.setattr(Worker, "ask", kill_the_heir)
+    report, imports = go()
+    assert (len(report.shapes[0].phases["forward"].samples), imports) == (3, 1 + 3)
