@@ -16,6 +16,8 @@ REAL, NEGLIGIBLE = 1.02, 1.05
 # MLPerf's rule: with fewer samples, one cannot be 99% sure that the percentile is as good as it looks.
 SAMPLES_FOR_P90, SAMPLES_FOR_P99 = 64, 662
 MOST_LAUNCHES = 1000
+# The next run's mean will differ from this one's. Four times in five, it is no more standard errors worse than this.
+_POWER = 0.84
 
 
 def summarize(samples: RawSamples) -> Latency:
@@ -64,11 +66,13 @@ def verdict(low: float, high: float) -> Verdict:
 
 
 def launches_to_settle(figures: Sequence[float]) -> int | None:
-    """How many launches would give a verdict if the mean and the scatter stayed as they are; None if too many."""
-    distance, scatter = abs(fmean(figures)), stdev(figures)
+    """How many launches would probably give a verdict; None if too many."""
+    count, distance = len(figures), abs(fmean(figures))
+    scatter = stdev(figures) * count / (count - 1)  # The fewer the launches, the more they may understate it.
     room = max(distance - math.log(REAL), math.log(NEGLIGIBLE) - distance)
-    least = max(len(figures) + 1, math.floor((1.96 * scatter / room) ** 2))
-    return next((n for n in range(least, MOST_LAUNCHES + 1) if t_quantile(n - 1) * scatter / math.sqrt(n) < room), None)
+    least = max(count + 1, math.floor(((1.96 + _POWER) * scatter / room) ** 2))
+    tried = range(least, MOST_LAUNCHES + 1)
+    return next((n for n in tried if (t_quantile(n - 1) + _POWER) * scatter / math.sqrt(n) < room), None)
 
 
 def half_width(figures: Sequence[float]) -> float:

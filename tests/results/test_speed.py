@@ -76,3 +76,14 @@ def test_the_suggested_launches_would_settle_the_verdict(figures):
     if (needed := speed.launches_to_settle(figures)) is not None:
         half = speed.t_quantile(needed - 1) * np.std(figures, ddof=1) / math.sqrt(needed)
         assert speed.verdict(math.exp(np.mean(figures) - half), math.exp(np.mean(figures) + half)) != "unclear"
+
+
+@pytest.mark.parametrize(("launches", "share"), [(2, 2 / 3), (5, 0.85)])
+@pytest.mark.parametrize(("truth", "scatter"), [(0, 0.05), (0.035, 0.03), (0.1, 0.06)])
+def test_a_new_run_with_the_suggested_launches_mostly_gets_a_verdict(launches, share, truth, scatter):
+    chance, settled = np.random.default_rng(0), []
+    while len(settled) < 300:
+        figures = chance.normal(truth, scatter, launches).tolist()
+        if speed.speedup_from(figures).verdict == "unclear" and (needed := speed.launches_to_settle(figures)):
+            settled.append(speed.speedup_from(chance.normal(truth, scatter, needed).tolist()).verdict != "unclear")
+    assert np.mean(settled) > share
