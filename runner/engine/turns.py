@@ -10,8 +10,11 @@ from runner.engine import machine
 from runner.engine.worker import StageError, Worker
 from runner.protocol import Samples
 
-# Short enough for both sides of a pair to meet the same machine, long enough to outweigh the handover.
-SLICE_MS = 40
+# The counted part of a slice. A shared processor changes speed within a tenth of a second, and both sides of a pair
+# must meet the same. Any shorter, and handing over would take longer than timing.
+SLICE_MS = 20
+# Caches that another worker has emptied hardly slow a call that is longer than this.
+REWARM_BELOW_MS = 40
 LEAST_ROUNDS = 3
 
 
@@ -83,7 +86,7 @@ def _slice(worker: Worker, turns: Turns, slice_ms: float, number: int) -> None:
     # Both come from the warm-up: deciding on a call's own time would keep slow calls and drop quick ones.
     calls = turns.calls_per_slice or max(1, round(slice_ms / turns.call_ms))
     # Real rows were warmed on the widest of them, which may take several times as long as this one.
-    rewarm = turns.call_ms < SLICE_MS * (turns.calls_per_slice or 1)
+    rewarm = turns.call_ms < REWARM_BELOW_MS * (turns.calls_per_slice or 1)
     try:
         taken = worker.ask("slice", calls=calls, first=number * calls, rewarm=rewarm)
     except StageError as error:

@@ -266,7 +266,7 @@ def test_a_sweep_that_was_cut_short_does_not_resume_into_an_older_run(script, tm
 def test_launches_go_on_through_the_real_rows(script, go):
     go()
     firsts = [request.arguments["first"] for name, request in script.requests if (name, request.op) == ("a", "slice")]
-    assert firsts == list(range(0, 100, 4))
+    assert firsts == list(range(0, 100, 2))
 
 
 def test_names_stay_inside_the_results_folder(go, tmp_path):
