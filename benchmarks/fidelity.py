@@ -44,7 +44,11 @@ for line in sys.stdin:
         model = load()
     ids = np.random.default_rng(0).integers(1000, 20000, (1, length))
     inputs = {"input_ids": convert(ids), "attention_mask": convert(np.ones_like(ids))}
-    times = []
+    times, start = [], time.perf_counter()
+    call(inputs)
+    call(inputs)
+    while time.perf_counter() - start < 0.15:  # Uncounted: the loop stands for a steady state.
+        call(inputs)
     for _ in range(calls):
         start = time.perf_counter()
         call(inputs)
@@ -52,7 +56,6 @@ for line in sys.stdin:
     time.sleep(0.02 if backend == "pytorch" else 0.07)  # Until its threads stop spinning.
     print(json.dumps(times), flush=True)
 """
-WARM_CALLS = 3  # Uncounted, before each burst: the loop stands for a steady state.
 
 
 class BareLoop:
@@ -68,11 +71,11 @@ class BareLoop:
         """Do what the engine asks of the worker, and the same here."""
         if op == "warm":
             self._length = arguments["case"]["sequence_length"]
-            self._call(WARM_CALLS, reload=self._length == LENGTHS[0])
+            self._call(1, reload=self._length == LENGTHS[0])
             return ask()
         self._bursts += 1
         answer = ask() if self._bursts % 2 else None
-        self.times[self._length] += self._call(WARM_CALLS + arguments["calls"])[WARM_CALLS:]
+        self.times[self._length] += self._call(max(2, arguments["calls"]))
         return answer or ask()
 
     def _call(self, calls: int, *, reload: bool = False) -> list[float]:

@@ -14,6 +14,7 @@ from statistics import median
 
 from benchmarks.common import SST2, Target, finish, peer_python, run_spec
 
+ROUNDS = 3
 PEER = f"""
 from optimum_benchmark import Benchmark, BenchmarkConfig, InferenceConfig, InlineConfig, PyTorchConfig
 shapes = dict(batch_size=1, sequence_length=128, max_position_embeddings=1)
@@ -78,17 +79,19 @@ def main() -> None:
     peer = peer_python("optimum-benchmark", "optimum-benchmark==0.6.0", "transformers<5")
     with tempfile.TemporaryDirectory() as cache:
         os.environ["RUNNER_CACHE"] = cache
-        scripts = [seconds("-c", BARE)]
-        first, second = outside_s(), outside_s()
-        scripts.append(seconds("-c", BARE))
-        further, docker = outside_s("--set", "timing.sequence_length=[128, 64]"), outside_s(launcher="docker")
-        script = median([*scripts, seconds("-c", BARE)])
+        first = outside_s()
+        two_shapes = ("--set", "timing.sequence_length=[128, 64]")
+        rounds = [
+            (seconds("-c", BARE), outside_s(), outside_s(*two_shapes), outside_s(launcher="docker"))
+            for _ in range(ROUNDS)
+        ]
+    script, second, further, docker = map(median, zip(*rounds, strict=True))
     inline = sum(peer_outside_s(peer) for _ in range(3))
     print(f"optimum-benchmark, inline, PyTorch three times: {inline:.1f} s, or {inline / script:.1f} bare scripts")
     finish(
         Target(f"second run, {second:.1f} s, in bare scripts of {script:.1f} s", second / script, "<=", 2.7),
         Target(f"first run, {first:.1f} s, in bare scripts", first / script, "<=", 4 * 2.7),
-        Target("a further shape, seconds per experiment", (further - second) / 3, "<", 2),
+        Target("a further shape, mean seconds per experiment", (further - second) / 3, "<", 2),
         Target("Docker over process, seconds per experiment", (docker - second) / 3, "<", 1.5),
         *start_up(),
     )

@@ -1,6 +1,6 @@
 """Do verdicts hold? Identical experiments, quiet and beside a bursty neighbour, and a real 10% slowdown.
 
-All runs have the default budget. It takes about 20 minutes; `quiet`, `noisy` or `slowdown` runs one part.
+All runs have the default budget. It takes about 25 minutes; `quiet`, `noisy` or `slowdown` runs one part.
 """
 
 import json
@@ -79,7 +79,8 @@ def main() -> None:
         targets.append(Target("identical and quiet, called same, of 40", count(found["quiet"], "same"), ">=", 32))
     if slower := found.get("slowdown"):
         size = 1 / geometric_mean(each.value for each in slower) - 1
-        targets.append(Target(f"a slowdown of {size:.1%} found, of 20", count(slower, "slower"), ">=", 18))
+        targets.append(Target("the slowdown's size, in % (a larger one is easier to find)", 100 * size, "<=", 11))
+        targets.append(Target("the slowdown found, of 20", count(slower, "slower"), ">=", 18))
     finish(*targets)
 
 
