@@ -12,8 +12,8 @@ from onnx_ir.passes import common as passes
 from runner.errors import UserError
 
 # ONNX Runtime maps weights that lie beside the graph, and copies those inside it twice, which takes three times as
-# long. Below this size, having one file to ship is worth more.
-MAX_INLINE_BYTES = 100_000_000
+# long and more memory. The limit is low, so that a model and its quantized copy are compared in the same form.
+MAX_INLINE_BYTES = 5_000_000
 _PAGE_BYTES = 4096
 _FLOATS = {ir.DataType.FLOAT: "fp32", ir.DataType.FLOAT16: "fp16", ir.DataType.BFLOAT16: "bf16"}
 
