@@ -33,7 +33,6 @@ def probe(trial: Trial) -> None:
         found = _probe_shape(trial, shape, result)
         if found and shape == shapes[0] and found["first_use_s"] > MOST_FIRST_USE * (trial.report.load_s or 0):
             trial.worker.unload()
-            trial.report.load_s = None
             found = _probe_shape(trial, shape, result)
         if found:
             result.first_call_ms = found["first_call_ms"]
@@ -57,7 +56,7 @@ def fail_shape(trial: Trial, shape: Shape, result: ShapeResult, error: StageErro
 
 def _probe_shape(trial: Trial, shape: Shape, result: ShapeResult) -> dict[str, Any] | None:
     if not trial.worker.loaded:
-        _load_cold(trial)
+        _load_cold(trial, reported=result is trial.report.shapes[0])
     try:
         return trial.worker.ask("probe", case=shape.model_dump())
     except StageError as error:
@@ -65,8 +64,8 @@ def _probe_shape(trial: Trial, shape: Shape, result: ShapeResult) -> dict[str, A
         return None
 
 
-def _load_cold(trial: Trial) -> None:
+def _load_cold(trial: Trial, *, reported: bool) -> None:
     loaded = trial.worker.call("launch", trial.assignment, fresh=True, heir=passes_imports_on(trial), track=True)
     trial.report.environment.runtime = Runtime.model_validate(loaded["runtime"])
-    if trial.report.load_s is None:
+    if reported:
         trial.report.load_s, trial.report.load_cost = loaded["load_s"], Cost.model_validate(loaded["cost"])

@@ -105,6 +105,6 @@ def _unclear(phase: Phase, where: str, timing: Timing) -> Iterator[Notice]:
         code="unclear",
         figure=launches,
         message=f"At {where}, the speedup lies between {phase.speedup.low:.2f} and {phase.speedup.high:.2f}: "
-        "launches differ too much to call it.",
+        "launches differ too much to call it, probably from other work on the processor or its host.",
         remedy=remedy,
     )

@@ -16,8 +16,8 @@ def adopt_orphans(*, enabled: bool) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, int(enabled))
 
 
-def end_all(code: int = 0) -> NoReturn:
+def end_all() -> NoReturn:
     """End whatever the libraries started too, such as compilers."""
     if os.getpgrp() == os.getpid():
         os.killpg(0, signal.SIGKILL)
-    os._exit(code)
+    os._exit(0)

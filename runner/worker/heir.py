@@ -7,6 +7,7 @@ engine in the supervisor's place.
 import gc
 import os
 import socket
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
@@ -29,13 +30,16 @@ class Succession:
         with self._ours:
             try:
                 heir = int(self._ours.recv(32, socket.MSG_DONTWAIT))
+                os.waitpid(heir, os.WNOHANG)  # Raises if a kill between the two forks left it another's child.
                 self._ours.sendall(b"!")
             except (OSError, ValueError):
                 return
         code = os.waitstatus_to_exitcode(os.waitpid(heir, 0)[1])
         if code < 0:
             os.kill(os.getpid(), -code)
-        family.end_all(code)
+        if code:
+            os._exit(code)
+        family.end_all()
 
 
 def leave_heir(link: int, alive: int, supervise: Callable[[], NoReturn]) -> None:
@@ -59,5 +63,7 @@ def _fork_heir(supervisor: socket.socket, alive: int, supervise: Callable[[], No
             family.die_with_parent()
             gc.freeze()  # Else each fork's first collection copies all these pages.
             supervise()
+    except Exception:
+        traceback.print_exc()
     finally:
         os._exit(1)

@@ -54,3 +54,17 @@ def test_without_its_heir_a_worker_goes_on(go, monkeypatch):
     monkeypatch.setattr(Worker, "ask", kill_the_heir)
     report, imports = go()
     assert (len(report.shapes[0].phases["forward"].samples), imports) == (3, 1 + 3)
+
+
+def test_a_fault_of_the_heir_itself_is_named(go, monkeypatch):
+    unload = Worker.unload
+
+    def leave_no_descriptors(worker):
+        pids = worker.pids() if worker.loaded else ()
+        unload(worker)
+        for process in map(psutil.Process, filter(psutil.pid_exists, pids)):
+            process.rlimit(psutil.RLIMIT_NOFILE, (3, 3))
+
+    monkeypatch.setattr(Worker, "unload", leave_no_descriptors)
+    with pytest.raises(runner.ExperimentError, match=r"exited with code 1 .* Too many open files"):
+        go()
