@@ -9,19 +9,20 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
 from functools import partialmethod
 from pathlib import Path
-from statistics import median
 from typing import Any
 from unittest.mock import patch
 
 import runner
 from benchmarks.common import SST2, Target, finish
 from runner.engine.worker import Worker
+from runner.results import speed
 from runner.results.store import find_reports, load_report
 
-LENGTHS, LAUNCHES, SECONDS = (16, 128), 12, 4
+# By length. Calls on a shared processor scatter by over 10%, so it takes hundreds to tell a median to within 3%.
+SECONDS = {16: 6, 128: 24}
+LAUNCHES = 12
 BARE = """
 import json, sys, time
 import numpy as np
@@ -64,18 +65,19 @@ class BareLoop:
         command = [sys.executable, "-c", BARE, backend, report.artifact.path, str(report.environment.runtime.threads)]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         self.process = subprocess.Popen(command, text=True, **pipes)
-        self.times: dict[int, list[float]] = defaultdict(list)
+        self.samples: list[list[list[float]]] = []  # By launch and round, as in a report.
         self._length, self._bursts = 0, 0
 
     def beside(self, ask: Any, op: str, arguments: dict[str, Any]) -> dict[str, Any]:
         """Do what the engine asks of the worker, and the same here."""
         if op == "warm":
             self._length = arguments["case"]["sequence_length"]
-            self._call(1, reload=self._length == LENGTHS[0])
+            self._call(1, reload=True)
+            self.samples.append([])
             return ask()
         self._bursts += 1
         answer = ask() if self._bursts % 2 else None
-        self.times[self._length] += self._call(max(2, arguments["calls"]))
+        self.samples[-1].append(self._call(max(2, arguments["calls"])))
         return answer or ask()
 
     def _call(self, calls: int, *, reload: bool = False) -> list[float]:
@@ -83,7 +85,7 @@ class BareLoop:
         return json.loads(self.process.stdout.readline())
 
 
-def run_beside_loops(launcher: str, results: Path) -> tuple[Any, dict[str, BareLoop]]:
+def run_beside_loops(launcher: str, length: int, results: Path) -> tuple[Any, dict[str, BareLoop]]:
     loops: dict[str, BareLoop] = {}
 
     def ask(worker: Worker, plain: Any, op: str, **arguments: Any) -> dict[str, Any]:
@@ -98,7 +100,7 @@ def run_beside_loops(launcher: str, results: Path) -> tuple[Any, dict[str, BareL
         "model": SST2,
         "device": "cpu",
         "launcher": {"name": launcher},
-        "timing": {"sequence_length": list(LENGTHS), "launches": LAUNCHES, "seconds": SECONDS},
+        "timing": {"sequence_length": length, "launches": LAUNCHES, "seconds": SECONDS[length]},
         "experiment": [{"backend": "pytorch"}, {"backend": "onnxruntime"}],
     }
     try:
@@ -109,18 +111,20 @@ def run_beside_loops(launcher: str, results: Path) -> tuple[Any, dict[str, BareL
             loop.process.communicate()
 
 
-def targets(launcher: str) -> list[Target]:
+def targets(launcher: str, length: int) -> list[Target]:
     with tempfile.TemporaryDirectory() as folder:
-        reports, loops = run_beside_loops(launcher, Path(folder))
+        reports, loops = run_beside_loops(launcher, length, Path(folder))
     found = []
     for report in reports:
-        for shape in report.shapes:
-            ours = shape.phases["forward"].latency.p50_ms
-            bare = median(loops[report.backend].times[shape.sequence_length])
-            name = f"{launcher} {report.backend} 1x{shape.sequence_length}: {ours:.2f} / {bare:.2f} ms, % apart"
-            found.append(Target(name, 100 * abs(ours / bare - 1), "<=", 3))
+        phase, looped = report.shapes[0].phases["forward"], loops[report.backend].samples
+        ours, bare = phase.latency.p50_ms, speed.summarize(looped).p50_ms
+        paired = speed.speedup_from(speed.launch_figures(phase.samples, looped))
+        name = f"{launcher} {report.backend} 1x{length}"
+        print(f"{name}: paired, {paired.value:.3f} of the loop's ({paired.low:.3f} to {paired.high:.3f})", flush=True)
+        found.append(Target(f"{name}: {ours:.2f} / {bare:.2f} ms, % apart", 100 * abs(ours / bare - 1), "<=", 3))
     return found
 
 
 if __name__ == "__main__":
-    finish(*(target for launcher in sys.argv[1:] or ("process", "docker") for target in targets(launcher)))
+    launchers = sys.argv[1:] or ("process", "docker")
+    finish(*(target for launcher in launchers for length in SECONDS for target in targets(launcher, length)))
