@@ -21,8 +21,8 @@ from runner.results import speed
 from runner.results.store import find_reports, load_report
 
 # By length. Calls on a shared processor scatter by over 10%, so it takes hundreds to tell a median to within 3%.
-SECONDS = {16: 6, 128: 24}
-LAUNCHES = 12
+SECONDS = {16: 14, 128: 42}
+LAUNCHES = 20
 BARE = """
 import json, sys, time
 import numpy as np
@@ -46,9 +46,7 @@ for line in sys.stdin:
     ids = np.random.default_rng(0).integers(1000, 20000, (1, length))
     inputs = {"input_ids": convert(ids), "attention_mask": convert(np.ones_like(ids))}
     times, start = [], time.perf_counter()
-    call(inputs)
-    call(inputs)
-    while time.perf_counter() - start < 0.15:  # Uncounted: the loop stands for a steady state.
+    while time.perf_counter() - start < 0.04:  # Uncounted: the loop stands for a steady state.
         call(inputs)
     for _ in range(calls):
         start = time.perf_counter()
@@ -77,7 +75,7 @@ class BareLoop:
             return ask()
         self._bursts += 1
         answer = ask() if self._bursts % 2 else None
-        self.samples[-1].append(self._call(max(2, arguments["calls"])))
+        self.samples[-1].append(self._call(arguments["calls"]))
         return answer or ask()
 
     def _call(self, calls: int, *, reload: bool = False) -> list[float]:
