@@ -130,9 +130,11 @@ def test_memory_bounds_what_is_loaded(script, go, monkeypatch, free, loaded, pai
         assert ("alternating" in codes(report)) == (pairing == "alternating")
 
 
-@pytest.mark.parametrize("op", ["versions", "fetch", "build", "launch", "probe", "warm", "slice"])
+@pytest.mark.parametrize("op", ["versions", "fetch", "preload", "build", "launch", "probe", "warm", "slice"])
 @pytest.mark.parametrize("victim", "ab")
-def test_a_crash_fails_one_experiment(script, go, op, victim):
+def test_a_crash_fails_one_experiment(script, go, op, victim, monkeypatch):
+    if op == "preload":  # As with a dataset, or on a GPU.
+        monkeypatch.setattr("runner.engine.comparison.passes_imports_on", lambda trial: False)
     script.fault = fail_once(victim, op, killed())
     reports = go("abc", seconds=0.1)
     assert {report.experiment for report in reports if report.status != "ok"} == {victim}

@@ -2,12 +2,15 @@
 
 import math
 import re
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 import runner
 from runner.engine.worker import Worker
+from runner.records import Runtime
+from runner.worker import launch
 
 
 @pytest.fixture
@@ -36,6 +39,19 @@ def test_libraries_are_imported_once_and_the_heir_is_not_counted_as_memory(go, m
     assert (imports, imports_with_preload) == (1, 2)
     assert report.load_cost.peak_ram_mb == pytest.approx(preloaded.load_cost.peak_ram_mb, rel=0.03)
     assert report.load_cost.methods["peak_ram_mb"] == preloaded.load_cost.methods["peak_ram_mb"]
+
+
+def test_the_load_time_holds_the_imports_and_not_the_fork(monkeypatch):
+    spent = []
+    scenario = SimpleNamespace(runtime=lambda: Runtime(device="cpu", dtype="fp32", threads=1), allocator_peaks=tuple)
+    monkeypatch.setattr(launch.clock, "now", lambda: sum(spent) * 10**9)
+    monkeypatch.setattr(launch, "preload", lambda context: spent.append(4))
+    monkeypatch.setattr(launch, "scenario_for", lambda context: spent.append(1) or scenario)
+    monkeypatch.setattr(launch, "verify", lambda *_: None)
+    monkeypatch.setattr("gc.freeze", lambda: None)
+    context = SimpleNamespace(assignment=SimpleNamespace(gpus=[]))
+    loaded = launch.Launch(context, leave_heir=lambda: spent.append(20)).load(track=True)
+    assert (spent, loaded["load_s"]) == ([4, 20, 1], 5)
 
 
 def test_a_repeated_cold_launch_is_a_new_interpreter_too(go, monkeypatch):
