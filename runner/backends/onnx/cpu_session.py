@@ -15,6 +15,9 @@ OPTIMIZATION_LEVELS = {
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
 Providers = list[tuple[str, dict[str, str]]]  # In order of preference, with their options.
+# By default the pool spins for 45 ms after a call, and the next worker must wait that out. It must not stop at once
+# either, as with `force_spinning_stop`: each call would pay for waking it, which a plain loop does not.
+_SPIN_US = 2000
 
 
 def plain_session(path: Path, threads: int) -> Any:
@@ -33,8 +36,7 @@ def session_settings(threads: int, optimization: str) -> Any:
     settings.intra_op_num_threads = threads  # Its default ignores the CPU mask and the quota.
     settings.inter_op_num_threads = 1
     settings.graph_optimization_level = OPTIMIZATION_LEVELS[optimization]
-    # Else the pool spins on after each call, and slows whoever is timed next.
-    settings.add_session_config_entry("session.force_spinning_stop", "1")
+    settings.add_session_config_entry("session.intra_op.spin_duration_us", str(_SPIN_US))
     return settings
 
 
