@@ -60,15 +60,23 @@ class Turns:
             self.error = error
 
     def take_slice(self, slice_ms: float, number: int, place: int) -> None:
-        # Both come from the warm-up: deciding on a call's own time would keep slow calls and drop quick ones.
-        calls = self.calls_per_slice or max(1, round(slice_ms / self.call_ms))
-        # Real rows were warmed on the widest of them, which may take several times as long as this one.
-        least_ms = self.call_ms / calls if self.calls_per_slice else self.call_ms * calls
-        rewarm = self.most_handover * least_ms < HANDOVER_MS
+        calls, rewarm = self._size_slice(slice_ms)
         try:
             self.rounds[place] = self.worker.ask(Slice(calls, first=number * calls, rewarm=rewarm))
         except StageError as error:
             self.error = error
+
+    def _size_slice(self, slice_ms: float) -> tuple[int, bool]:
+        """The calls to count, and whether an uncounted one comes first.
+
+        Both follow from the warm-up: deciding on a call's own time would keep slow calls and drop quick ones.
+        """
+        enough_ms = HANDOVER_MS / self.most_handover
+        if self.calls_per_slice:  # Real rows were warmed on the widest, which may take several times as long as these.
+            return self.calls_per_slice, self.call_ms / self.calls_per_slice < enough_ms
+        calls, enough = max(1, round(slice_ms / self.call_ms)), math.ceil(enough_ms / self.call_ms)
+        # If one more call makes the slice long enough, it is better counted than thrown away.
+        return (max(calls, enough), False) if enough <= calls + 1 else (calls, True)
 
 
 def take_turns(

@@ -87,10 +87,11 @@ def test_a_call_longer_than_the_budget_still_gets_the_least_rounds(turns_of):
     assert turns_of(a=5000.0)["a"].series("forward") == [[5000]] * LEAST_ROUNDS
 
 
-@pytest.mark.parametrize(("precision", "short_ms"), [(None, 149.0), (0.1, 149.0), (0.02, 299.0)])
-def test_only_short_slices_are_warmed_again(script, turns_of, precision, short_ms):
-    turns_of(precision=precision, a=short_ms, b=short_ms + 2)
-    assert [{request.rewarm for request in slices(script, name)} for name in "ab"] == [{True}, {False}]
+@pytest.mark.parametrize(("precision", "short_ms"), [(None, 74.0), (0.1, 74.0), (0.02, 149.0)])
+def test_a_call_goes_uncounted_only_if_counting_it_would_leave_the_slice_short(script, turns_of, precision, short_ms):
+    turns_of(precision=precision, a=short_ms, b=short_ms + 2, c=2 * short_ms + 4)
+    asked = [{(request.calls, request.rewarm) for request in slices(script, name)} for name in "abc"]
+    assert asked == [{(1, True)}, {(2, False)}, {(1, False)}]
 
 
 def test_the_warm_up_and_no_later_call_sizes_the_slices(script, turns_of):
