@@ -20,6 +20,7 @@ import warnings
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import suppress
 from importlib import metadata, util
+from itertools import chain
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -171,13 +172,13 @@ def compile_file(file: str) -> None:
 
 
 def compile_libraries() -> None:
-    """On all cores, and without the libraries' own tests.
+    """On all cores, with our own package, and without the libraries' own tests.
 
     Left to the first import, compiling would count as a model's cold start, and as every one where bytecode is not
     written.
     """
     files = []
-    for folder, inner, names in os.walk(SITE):
+    for folder, inner, names in chain(os.walk(SITE), os.walk(ROOT / "runner")):
         inner[:] = [name for name in inner if name not in ("tests", "__pycache__")]
         files += [f"{folder}/{name}" for name in names if name.endswith(".py")]
     workers = min(os.cpu_count() or 1, 16)  # A login node has many cores, but allows a user few processes.
