@@ -6,6 +6,7 @@ loop loads its model anew for each launch, as ours do.
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from unittest.mock import patch
 import runner
 from benchmarks.common import Target
 from runner.contracts.requests import Slice, Warm
+from runner.engine.turns import KEEP_VARIABLE
 from runner.engine.worker import Worker
 from runner.results import speed
 from runner.results.report import RawSamples, Report
@@ -60,6 +62,8 @@ class BareLoop:
 def run_beside_loops(spec: dict[str, Any], ways: Mapping[str, str]) -> tuple[dict[str, Report], dict[str, RawSamples]]:
     """The reports and the loops' samples, by experiment. `ways` names the way of `bare_loop.py` to run beside each."""
     loops: dict[str, BareLoop] = {}
+    # The loops would count as other work, and a round that only the report lost would shift all later pairs.
+    os.environ[KEEP_VARIABLE] = "1"
 
     def ask(worker: Worker, plain: Any, request: Any) -> Any:
         name = worker.needs.label

@@ -43,15 +43,15 @@ def neighbours(count: int, busy_share: float) -> Iterator[None]:
         yield
 
 
-def run(label: str) -> tuple[float | None, str]:
-    """The speedup, if there is one, and the advice."""
+def run(label: str) -> tuple[float | None, bool]:
+    """The speedup, if there is one, and whether there is advice."""
     with tempfile.TemporaryDirectory() as results:
         reports = list(runner.run(SPEC, results=results))
     [shape] = reports[1].shapes
     speedup, found = shape.phases["forward"].speedup, shape.disturbance
     figure = f"{speedup.value:.2f} ({speedup.low:.2f} to {speedup.high:.2f})" if speedup else "disturbed"
     print(f"{label}: {figure}; {found.seen if found else 'no round set aside'}", flush=True)
-    return speedup and speedup.value, advise(reports).headline
+    return speedup and speedup.value, advise(reports).choice is not None
 
 
 def main(runs: int) -> None:
@@ -63,7 +63,7 @@ def main(runs: int) -> None:
             with neighbours(1, share):
                 found.append(run(f"busy {share:.0%}")[0])
     with neighbours(len(allowed_cpus()), 1):
-        speedup, advice = run("every core taken")
+        speedup, advises = run("every core taken")
     truth, targets = geometric_mean(filter(None, quiet)), []
     for share, found in beside.items():
         ratios = [each / truth for each in found if each]
@@ -72,7 +72,6 @@ def main(runs: int) -> None:
         right = runs - sum(abs(ratio - 1) > 0.05 for ratio in ratios)
         targets.append(Target(f"{label}: within 5% or disturbed", right, ">=", 0.9 * runs))
         targets.append(Target(f"{label}: with a figure", len(ratios), ">=", runs / 2))
-    advises = "Ship" in advice or "Keep" in advice
     finish(*targets, Target("every core taken: speedups and pieces of advice", bool(speedup) + advises, "<", 1))
 
 

@@ -71,6 +71,7 @@ class Bars(PlainLines):
             bars.TimeRemainingColumn(compact=True),
             console=console,
             auto_refresh=False,
+            speed_estimate_period=math.inf,  # By default it forgets a step after 30 s, and a launch may take longer.
             transient=True,
             redirect_stdout=False,
         )

@@ -164,6 +164,7 @@ class Warmed:
     call_ms: float
     settled: bool
     calls_per_slice: int | None = None  # Set where calls differ, so that all experiments time the same ones.
+    first_phase_ms: float | None = None  # Of a call that has several phases.
 
 
 @dataclass
@@ -179,7 +180,7 @@ class Sliced:
     samples: Samples
     timed_ms: float
     cpu_s: float
-    waited_s: float = 0  # The longest that one of its threads waited for a CPU.
+    waited_s: float | None = 0  # The longest that one of its threads waited for a CPU, if the kernel tells.
 
 
 @dataclass

@@ -29,6 +29,8 @@ class Step(ABC):
     batch_size: int = 1
     # Where calls differ, as real rows do: every slice has this many, so that all experiments time the same ones.
     calls_per_slice: int | None = None
+    # Where it has several phases: how long the first took in the latest run. A handover's delay falls on that one.
+    first_phase_ms: float | None = None
 
     @abstractmethod
     def run(self) -> Samples:

@@ -14,7 +14,7 @@ from runner.results.report import Disturbance
 # Of a slice's timed work, how long any of its threads may wait for a CPU. Of the CPUs' work, how much may be stolen.
 MOST_WAITING, MOST_STOLEN = 0.02, 0.05
 # The counters of whole CPUs and GPUs are coarse, so a round is judged by this long before and after it too.
-_MARGIN_S = 0.5
+MARGIN_S = 0.5
 # A thread with a CPU of its own waits no longer than others use that CPU. Half leaves room for the counters' rounding.
 _LEAST_EXPLAINED = 0.5
 WAITED = "threads waited for CPUs that other processes used"
@@ -31,6 +31,7 @@ class Conditions:
     too_few_clean: bool = False
     seconds: float = 0
     others_share: float = 0  # Of the CPUs' time, what went to other processes and virtual machines.
+    is_blind: bool = False  # The system hides the counters, so every round passed for clean.
 
 
 def disturbance_of(launches: Iterable[Conditions]) -> Disturbance | None:
@@ -81,11 +82,24 @@ class RoundWatch:
     def others_share(self) -> float:
         return self._others_s(self._marks[0], self._marks[-1]) / (max(self.seconds, 0.25) * len(self._cpus))
 
+    @property
+    def is_blind(self) -> bool:
+        last = self._marks[-1]
+        return not last.busy_s or any(taken.waited_s is None for taken in last.slices.values())
+
+    @property
+    def is_too_short_to_judge(self) -> bool:
+        """Whether there are signs of other work, after so short a time that the counters' rounding could excuse it."""
+        first, last = self._marks[0], self._marks[-1]
+        is_robbed = last.stolen_s - first.stolen_s > MOST_STOLEN * (last.busy_s - first.busy_s)
+        slices = (taken for mark in self._marks for taken in mark.slices.values())
+        return self.seconds < MARGIN_S and not self.is_blind and (is_robbed or any(map(_waited, slices)))
+
     def causes(self) -> list[set[str]]:
         """For each round, what disturbed it."""
         times, found = [mark.at_s for mark in self._marks], []
         for index, mark in enumerate(self._marks[1:]):
-            first, end = bisect_left(times, times[index] - _MARGIN_S), bisect_right(times, mark.at_s + _MARGIN_S)
+            first, end = bisect_left(times, times[index] - MARGIN_S), bisect_right(times, mark.at_s + MARGIN_S)
             found.append(self._judge(mark, self._marks[first:end]))
         return found
 
@@ -97,8 +111,8 @@ class RoundWatch:
         if others_s > MOST_WAITING * (last.at_s - first.at_s):
             for side, taken in mark.slices.items():
                 # Threads also wait for each other, and for a sleeping CPU to wake. Others' work must account for it.
-                waited_s = sum(each.slices[side].waited_s for each in around[1:] if side in each.slices)
-                if 1000 * taken.waited_s > MOST_WAITING * taken.timed_ms and others_s > _LEAST_EXPLAINED * waited_s:
+                waited_s = sum(each.slices[side].waited_s or 0 for each in around[1:] if side in each.slices)
+                if _waited(taken) and others_s > _LEAST_EXPLAINED * waited_s:
                     causes.add(WAITED)
         if stolen_s - self._rounding_s > MOST_STOLEN * (last.busy_s - first.busy_s):
             causes.add(STOLEN)
@@ -107,3 +121,7 @@ class RoundWatch:
     def _others_s(self, first: _Mark, last: _Mark) -> float:
         """How long, at the least, the CPUs worked for anyone but the experiments and the host."""
         return max(0, last.busy_s - first.busy_s - (last.ours_s - first.ours_s) - self._rounding_s)
+
+
+def _waited(taken: Sliced) -> bool:
+    return 1000 * (taken.waited_s or 0) > MOST_WAITING * taken.timed_ms

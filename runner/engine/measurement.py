@@ -13,6 +13,7 @@ from runner.engine.trial import Trial, alive
 from runner.engine.turns import Turns, take_turns
 from runner.engine.worker import Worker
 from runner.machine.isolation import IsolationWatch
+from runner.results import warnings
 from runner.results.planning import Spread, make_plan
 from runner.results.report import Plan
 
@@ -37,6 +38,7 @@ class Measurement(ABC, Generic[Key]):
         self.plan: Plan | None = None  # With `timing.precision`, from the end of the pilot.
         self._order, self._rounds_s = random.Random(baseline.job.seed), 0.0
         self._deadline = 0.0  # Of the plan.
+        self._has_waited = False
 
     @classmethod
     def measure_alone(cls, trial: Trial, watch: IsolationWatch) -> None:
@@ -87,11 +89,19 @@ class Measurement(ABC, Generic[Key]):
             stretch=self.plan.stretch if self.plan else 1,
             make_up=make_up,
             precision=self.timing.precision,
-            spare_s=self._deadline - time.monotonic(),
+            left_s=self._deadline - time.monotonic() if self.plan else None,
             gpu_troubles=partial(self._watch.troubles, {uuid for trial in trials for uuid in trial.assignment.gpus}),
+            on_waiting=self._tell_waiting,
         )
         self._rounds_s += done[0].conditions.seconds
+        for trial in trials if done[0].conditions.is_blind else ():
+            trial.warn(warnings.DISTURBANCE_UNKNOWN)
         return done
+
+    def _tell_waiting(self, seconds: float) -> None:
+        if not self._has_waited:
+            self.baseline.context.progress.note(f"other work disturbs the timing; waiting up to {seconds:.0f} s for it")
+        self._has_waited = True
 
     def _follow_plan(self, cases: Sequence[Key], spreads: Sequence[Spread], precision: float, pilot_s: float) -> None:
         rounds_s, left_s = self._rounds_s / self.launches, self.timing.limit_s - pilot_s

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from runner.contracts.requests import Case, Slice, Sliced, Warm, Work
-from runner.engine.disturbance import Conditions, RoundWatch
+from runner.engine.disturbance import MARGIN_S, Conditions, RoundWatch
 from runner.engine.worker import StageError, Worker
 
 # The counted part of a slice. A shared processor changes speed within a tenth of a second, and both sides of a pair
@@ -22,6 +22,7 @@ LEAST_ROUNDS = 3
 # Making up rounds may stretch a launch's turns to this many times their length. For the least rounds it may take this
 # long in any case, so that one burst of other work does not spoil a whole run.
 MAKE_UP_TIMES, PATIENCE_S = 4, 15
+_SILENT_S = 3  # A shorter wait for clean rounds is not worth a line.
 KEEP_VARIABLE = "RUNNER_KEEP_DISTURBED"
 
 
@@ -35,6 +36,7 @@ class Turns:
     rounds: dict[int, Sliced] = field(default_factory=dict)  # Those that count, by their place among all taken.
     work: Work = field(default_factory=dict)
     call_ms: float = 0
+    first_phase_ms: float | None = None
     calls_per_slice: int | None = None
     settled: bool = True
     error: StageError | None = None
@@ -55,7 +57,7 @@ class Turns:
         try:
             warmed = self.worker.ask(Warm(case))
             self.work, self.call_ms, self.settled = warmed.work, warmed.call_ms, warmed.settled
-            self.calls_per_slice = warmed.calls_per_slice
+            self.calls_per_slice, self.first_phase_ms = warmed.calls_per_slice, warmed.first_phase_ms
         except StageError as error:
             self.error = error
 
@@ -71,10 +73,10 @@ class Turns:
 
         Both follow from the warm-up: deciding on a call's own time would keep slow calls and drop quick ones.
         """
-        enough_ms = HANDOVER_MS / self.most_handover
+        enough_ms, delayed_ms = HANDOVER_MS / self.most_handover, self.first_phase_ms or self.call_ms
         if self.calls_per_slice:  # Real rows were warmed on the widest, which may take several times as long as these.
-            return self.calls_per_slice, self.call_ms / self.calls_per_slice < enough_ms
-        calls, enough = max(1, round(slice_ms / self.call_ms)), math.ceil(enough_ms / self.call_ms)
+            return self.calls_per_slice, delayed_ms / self.calls_per_slice < enough_ms
+        calls, enough = max(1, round(slice_ms / self.call_ms)), math.ceil(enough_ms / delayed_ms)
         # If one more call makes the slice long enough, it is better counted than thrown away.
         return (max(calls, enough), False) if enough <= calls + 1 else (calls, True)
 
@@ -88,14 +90,16 @@ def take_turns(
     first_round: int = 0,
     stretch: int = 1,
     make_up: bool = True,
-    spare_s: float = 0,
+    left_s: float | None = None,
     precision: float | None = None,
     gpu_troubles: Callable[[], Collection[str]] = tuple,
+    on_waiting: Callable[[float], None] = lambda _: None,
 ) -> list[Turns]:
     """Warm each loaded worker, then time `budget_ms` of each in clean rounds. One that fails drops out.
 
     Where calls differ, as real rows do, a round's number picks its calls; `first_round` numbers the first.
-    `stretch` multiplies the rounds. `spare_s` may be spent on waiting for enough clean ones.
+    `stretch` multiplies the rounds. `left_s` is what a time limit leaves: making up ends there, and waiting for the
+    least clean rounds may use all of it. `on_waiting` is told how long such a wait may last.
     """
     conditions = Conditions()
     most_handover = min(MOST_HANDOVER, precision / 2) if precision else MOST_HANDOVER
@@ -105,20 +109,21 @@ def take_turns(
     watch = RoundWatch(workers[0].needs.cpus, gpu_troubles)
     rounds = _Rounds(everyone, watch, order, budget_ms, first_round, stretch)
     rounds.take(until_s=math.inf)
-    limit_s, planned = MAKE_UP_TIMES * watch.seconds, [dict(turns.rounds) for turns in everyone]
+    planned = [dict(turns.rounds) for turns in everyone]
     if os.environ.get(KEEP_VARIABLE) == "1":
         conditions.causes.update(cause for causes in watch.causes() for cause in causes)
     else:
-        while rounds.set_aside() and make_up:
-            if not rounds.take(limit_s if rounds.are_enough else max(limit_s, PATIENCE_S, spare_s)):
-                break
+        if make_up:
+            rounds.make_up(left_s, on_waiting)
+        else:
+            rounds.set_aside()
         conditions.causes, conditions.set_aside = rounds.causes, len(rounds.numbers) - len(rounds.kept)
         conditions.too_few_clean = bool(conditions.set_aside) and not rounds.are_enough
     if conditions.too_few_clean:
         for turns, taken in zip(everyone, planned, strict=True):
             turns.rounds = taken
     conditions.rounds, conditions.seconds = len(rounds.numbers), watch.seconds
-    conditions.others_share = watch.others_share
+    conditions.others_share, conditions.is_blind = watch.others_share, watch.is_blind
     return everyone
 
 
@@ -141,11 +146,23 @@ class _Rounds:
     def are_enough(self) -> bool:
         return len(self.kept) >= LEAST_ROUNDS and not (self._calls_differ and self._are_wanted())
 
-    def take(self, until_s: float) -> bool:
+    def make_up(self, left_s: float | None, on_waiting: Callable[[float], None]) -> None:
+        """Set the disturbed rounds aside, and take others in their place."""
+        if self._watch.is_too_short_to_judge:
+            self.take(MARGIN_S, even_if_unwanted=True)
+        limit_s = min(MAKE_UP_TIMES * self._watch.seconds, math.inf if left_s is None else left_s)
+        patience_s = max(limit_s, PATIENCE_S, left_s or 0)
+        while self.set_aside():
+            if not self.are_enough and _SILENT_S < self._watch.seconds < patience_s:
+                on_waiting(patience_s - self._watch.seconds)
+            if not self.take(limit_s if self.are_enough else patience_s):
+                break
+
+    def take(self, until_s: float, *, even_if_unwanted: bool = False) -> bool:
         """Take the rounds that are missing, as far as there is time. Returns whether it took any."""
         before, done = len(self.numbers), {self.numbers[place] for place in self.kept}
         numbers = (number for number in count(self._first) if number not in done)
-        while self._are_wanted() and self._watch.seconds < until_s:
+        while (self._are_wanted() or (even_if_unwanted and self._going())) and self._watch.seconds < until_s:
             self.kept.append(place := len(self.numbers))
             self.numbers.append(number := next(numbers))
             for turns in self._order.sample(self._everyone, len(self._everyone)):
@@ -165,8 +182,11 @@ class _Rounds:
             turns.rounds = {place: turns.rounds[place] for place in self.kept if place in turns.rounds}
         return self._are_wanted()
 
+    def _going(self) -> list[Turns]:
+        return [turns for turns in self._everyone if not turns.error]
+
     def _are_wanted(self) -> bool:
-        going = [turns for turns in self._everyone if not turns.error]
+        going = self._going()
         last = max((self.numbers[place] for place in self.kept), default=0) if self._calls_differ else -1
         if going and last >= self._first + len(self.kept):
             return True

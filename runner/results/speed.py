@@ -57,7 +57,7 @@ def speedup_from(figures: Sequence[float], plan: Plan | None = None) -> Speedup:
         # Stein's (1945) goes by the pilot's spread alone, and holds. The usual one covers a worse second stage.
         pilots = plan.pilot + (len(figures) - plan.pilot) * plan.later_variance
         stein = t_quantile(plan.pilot - 1) * stdev(figures[: plan.pilot]) * math.sqrt(pilots) / len(figures)
-        half, freedom = max((half, freedom), (stein, plan.pilot - 1))
+        half, freedom = max(half, stein), plan.pilot - 1  # The fewer degrees, so that widening it keeps both.
     low, high = math.exp(mean - half), math.exp(mean + half)
     called = verdict(low, high, plan.precision if plan else None)
     return Speedup(value=math.exp(mean), low=low, high=high, verdict=called, freedom=freedom)

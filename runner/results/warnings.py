@@ -21,6 +21,12 @@ DRIFT, DRIFT_CORRELATION = 1.1, 0.85
 # Below this, the GPU idles for so much of a call that fewer launches would gain half again, or more.
 LEAST_GPU_BUSY_SHARE = 0.65
 
+DISTURBANCE_UNKNOWN = Notice(
+    code="disturbance_unknown",
+    message="This system hides the kernel's counters, so other work on the CPUs would spoil a speedup unnoticed.",
+    remedy="Make sure that nothing else uses these CPUs, or run outside the sandbox.",
+)
+
 
 def about_timing(
     result: ShapeResult, shape: Shape | str, timing: Timing, others_share: float, settled: bool

@@ -99,5 +99,5 @@ def _timing(traits: type[TaskTraits], config: Config) -> list[str]:
         "[timing]  # Each size is a number or a list, and every combination is timed.",
         *sizes,
         "precision = 0.02  # Time until each speedup is known to within 2%,",
-        "max_seconds = 300  # but for no longer than this.",
+        "max_seconds = 300  # but plan for no longer than this.",
     ]

@@ -78,6 +78,7 @@ class Measurer:
         self._bench = Bench(self._context, place(baseline.experiment, self.search_rows))
         self.baseline = self._bench.baseline
         self.baseline.save()  # Makes the folder of the logs.
+        self._watch = self._bench.watching(self.baseline.assignment.gpus)
 
     def start(self) -> None:
         """Time and score the baseline."""
@@ -85,7 +86,7 @@ class Measurer:
         with self._deadline.keeping(0), self._keeping_log(baseline):
             self._prepare(baseline, Recipe.of(baseline.job.experiment))
             baseline.show("a quick timing")
-            with self._clock(baseline, "launch"):
+            with self._clock(baseline, "launch"), self._watch:
                 self._bench.time_once([baseline], _QUICK_MS)
             scored = baseline.worker.call(Survey(), baseline.assignment).scored
             if scored and scored.count >= _ROWS_TO_SCREEN:
@@ -128,7 +129,7 @@ class Measurer:
             trial.show("a quick timing")
             self.baseline.worker.call(Preload(), self.baseline.assignment)  # Again, if a fault stopped its worker.
             pair = [self.baseline, trial]
-            with self._clock(trial, "launch"):
+            with self._clock(trial, "launch"), self._watch:
                 try:
                     timed = self._bench.time_once(pair, _QUICK_MS)
                 except StageError as error:

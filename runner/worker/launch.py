@@ -95,7 +95,7 @@ class Launch:
         step.rest()
         pinning.wait_until_idle()
         self._thread_s = time.thread_time()
-        return Warmed(step.work, call_ms, settled, step.calls_per_slice)
+        return Warmed(step.work, call_ms, settled, step.calls_per_slice, step.first_phase_ms)
 
     @Slice.handler
     def slice(self, request: Slice) -> Sliced:

@@ -140,6 +140,20 @@ def test_the_gate_is_strict(folder):
     assert spec.gate.strict and not spec.no_weights
 
 
+def test_it_asks_for_a_precision_and_an_aligned_baseline(folder):
+    runner("init", folder())
+    [spec] = load_specs("model.toml")
+    assert (spec.timing.precision, spec.timing.max_seconds, spec.experiment[0].align_weights) == (0.02, 300, True)
+
+
+@pytest.mark.parametrize("path", sorted(bundled("specs").glob("*.toml")), ids=lambda path: path.stem)
+def test_the_ready_specs_align_real_weights_for_pytorch(path):
+    spec = tomllib.loads(path.read_text())
+    unaligned = [each for each in spec["experiment"] if each["backend"] == "pytorch" and "align_weights" not in each]
+    on_a_cpu = [each for each in unaligned if each.get("only_on") != "cuda" and each.get("dtype", "fp32") == "fp32"]
+    assert not on_a_cpu or "model" not in spec or spec.get("no_weights")
+
+
 def test_nothing_is_overwritten_and_mistakes_are_explained(folder):
     Path("model.toml").write_text("mine")
     assert "--force" in runner("init", folder()).stderr and Path("model.toml").read_text() == "mine"

@@ -102,7 +102,10 @@ def test_it_excludes_layers_confirms_on_other_rows_and_ships_what_it_measured(tm
 
 
 def test_a_disturbed_search_ships_nothing_and_says_why(tmp_path, monkeypatch):
-    monkeypatch.setattr("runner.engine.turns.Turns.is_disturbed", True)
+    monkeypatch.delenv("RUNNER_KEEP_DISTURBED")
+    monkeypatch.setattr("runner.engine.turns.PATIENCE_S", 0)
+    monkeypatch.setattr("runner.engine.turns.MAKE_UP_TIMES", 0)
+    monkeypatch.setattr("runner.machine.isolation.IsolationWatch.troubles", lambda *_: {"a stranger used the GPU"})
     done = tune("--only", "onnxruntime-fp32")
     assert done.exit_code == 3 and "Nothing is shipped: the search could not time onnxruntime-fp32" in done.stdout
     assert "spoilt 3 quick timings" in done.stdout and not (tmp_path / "tuned").exists()

@@ -120,6 +120,25 @@ def test_what_is_no_disturbance(on, machine):
     assert on(machine)[0].disturbance is None
 
 
+@pytest.mark.parametrize("hidden", ["of the CPUs", "of the threads"])
+def test_hidden_counters_are_not_taken_for_a_quiet_machine(on, hidden):
+    class Sandbox(Machine):
+        def answer(self, name, sent):
+            if (answer := super().answer(name, sent)) and hidden == "of the threads":
+                answer.reply.waited_s = None
+            self.idle = 0 if hidden == "of the CPUs" else self.idle
+            return answer
+
+    assert list(on(Sandbox(idle=0 if hidden == "of the CPUs" else 1000))[1]) == ["disturbance_unknown"]
+
+
+def test_a_long_wait_is_said_once(on, monkeypatch):
+    notes = []
+    monkeypatch.setattr("runner.core.progress.Progress.note", lambda _, text: notes.append(text))
+    on(Machine(neighbour=lambda now: 3 < now < 13))
+    assert sum("waiting up to" in note for note in notes) == 1
+
+
 class NoisyWorker:
     """Its launch and each of its slices scatter. It is slowed by `harm` while the neighbour is busy."""
 
@@ -179,3 +198,26 @@ def test_real_rows_are_all_made_up_and_stay_in_order(bursts, monkeypatch, seed):
     [turns] = take_turns([worker], {}, 2000, chance, first_round=7)
     assert turns.conditions.set_aside > 0 and turns.timed_ms >= 2000
     assert turns.series("first") == [[2 * number] for number in range(7, 7 + len(turns.rounds))]
+
+
+@pytest.mark.parametrize("cpus", [2, 32])
+def test_a_short_timing_goes_on_until_the_counters_can_show_a_neighbour(bursts, monkeypatch, cpus):
+    """As an operator's is. The neighbour's one CPU is less than the rounding of 32 CPUs' counters over three rounds."""
+    monkeypatch.delenv("RUNNER_KEEP_DISTURBED")
+    monkeypatch.setattr("runner.engine.disturbance.idle_and_stolen_s", lambda _: (1 + (cpus - 2) * bursts.now, 0))
+    bursts.neighbour = lambda now: True
+    worker = NoisyWorker(bursts, chance := random.Random(0), 20, harm=0)
+    worker.needs = SimpleNamespace(cpus=range(cpus))
+    assert take_turns([worker], {}, 1, chance)[0].is_disturbed
+
+
+def test_making_up_ends_with_the_time_that_is_left(bursts, monkeypatch):
+    monkeypatch.delenv("RUNNER_KEEP_DISTURBED")
+
+    def seconds(left_s):
+        worker = NoisyWorker(bursts, chance := random.Random(0), 30, harm=1)
+        [turns] = take_turns([worker], {}, 10_000, chance, left_s=left_s)
+        assert not turns.is_disturbed
+        return turns.conditions.seconds
+
+    assert seconds(12) == pytest.approx(12, abs=0.1) and seconds(None) > 30

@@ -94,6 +94,14 @@ def test_a_call_goes_uncounted_only_if_counting_it_would_leave_the_slice_short(s
     assert asked == [{(1, True)}, {(2, False)}, {(1, False)}]
 
 
+@pytest.mark.parametrize("calls_per_slice", [None, 1])
+@pytest.mark.parametrize(("prefill_ms", "rewarm"), [(10.0, True), (200.0, False)])
+def test_a_short_first_phase_of_a_long_call_is_warmed_again(script, turns_of, calls_per_slice, prefill_ms, rewarm):
+    script.fault = replying("Warm", Warmed(WORK, 400.0, True, calls_per_slice, first_phase_ms=prefill_ms))
+    turns_of(a=400.0)
+    assert {(request.calls, request.rewarm) for request in slices(script, "a")} == {(1, rewarm)}
+
+
 def test_the_warm_up_and_no_later_call_sizes_the_slices(script, turns_of):
     script.fault = replying("Warm", Warmed(WORK, 5.0, settled=False))
     turns = turns_of(1000, a=50.0)["a"]

@@ -1,4 +1,4 @@
-"""Real workers beside real neighbours: the kernel's counters must reach the engine from every kind of worker."""
+"""Real workers beside real neighbours: the kernel's counters must reach the engine, from a container too."""
 
 import os
 import signal
@@ -32,13 +32,22 @@ def every_core_taken(monkeypatch):
         yield
 
 
-@pytest.mark.parametrize("launcher", ["process", "docker"])
-def test_beside_a_neighbour_there_is_no_speedup(launcher, tiny_bert, tmp_path, every_core_taken, request):
+@pytest.mark.parametrize(
+    ("launcher", "scenario", "backend"),
+    [
+        ("process", "inference", "onnxruntime"),
+        ("docker", "inference", "onnxruntime"),
+        ("process", "training", "pytorch"),
+    ],
+)
+def test_beside_a_neighbour_there_is_no_speedup(
+    launcher, scenario, backend, tiny_bert, tmp_path, every_core_taken, request
+):
     if launcher == "docker":
         request.getfixturevalue("docker_engine")
-    experiments = [{"name": name, "backend": "onnxruntime"} for name in "ab"]
+    experiments = [{"name": name, "backend": backend} for name in "ab"]
     spec = {"model": str(tiny_bert), "device": "cpu", "launcher": {"name": launcher}, "experiment": experiments}
-    spec["timing"] = {"sequence_length": 8, "seconds": 0.4, "launches": 2}
+    spec |= {"scenario": scenario, "timing": {"sequence_length": 8, "seconds": 0.4, "launches": 2}}
     [shape] = runner.run(spec, results=tmp_path / "results")["b"].shapes
-    assert (shape.is_disturbed, shape.phases["forward"].speedup) == (True, None)
+    assert (shape.is_disturbed, [phase.speedup for phase in shape.phases.values()]) == (True, [None])
     assert "waited for CPUs" in shape.disturbance.seen

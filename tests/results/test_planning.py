@@ -7,6 +7,7 @@ import pytest
 
 from runner.results import speed
 from runner.results.planning import Spread, make_plan
+from runner.results.report import Plan
 
 RUNS, PILOT, ROUNDS, TRUTH, PRECISION = 500, 5, 9, 3.0, 0.02
 
@@ -58,3 +59,8 @@ def test_the_widest_of_several_speedups_decides():
         for spreads in ([narrow], [wide], [narrow, wide])
     )
     assert narrow_plan.launches == 3 < plans[0].launches == plans[1].launches
+
+
+def test_the_degrees_of_freedom_are_the_pilots_whichever_interval_is_wider():
+    plan, pilot = Plan(precision=0.02, pilot=5, launches=25, stretch=1, later_variance=1), [-0.02, 0, 0, 0, 0.02]
+    assert {speed.speedup_from(pilot + [-later, later] * 10, plan).freedom for later in (0.001, 0.1)} == {4}

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 from runner.contracts.context import Context
 from runner.core.errors import UserError
-from runner.core.records import Artifact
+from runner.core.records import Artifact, Notice
 from runner.models.snapshots import companion_files, weight_files
 
 _MODEL = "model"  # A folder of its own, so that the cache's manifest is not shipped with it.
@@ -23,6 +23,11 @@ _LENGTH_BYTES = 8  # A file starts with the length of its header.
 _LONGEST_HEADER = 100_000_000  # The format's own limit.
 _CACHE_LINE = 64
 _CHUNK_BYTES = 2**22
+_UNALIGNED = Notice(
+    code="unaligned_weights",
+    message="This checkpoint's weights are not aligned in their file, which slows PyTorch on a CPU.",
+    remedy="Set align_weights = true, which measures and ships an aligned copy.",
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,11 @@ class _Tensor:
     @property
     def is_aligned(self) -> bool:
         return self.start % self.element_size == 0
+
+
+def warn_if_unaligned(context: Context, model: Any) -> None:
+    if any(weight.data_ptr() % weight.element_size() for weight in model.parameters()):
+        context.warn(_UNALIGNED)
 
 
 def aligned_copy(context: Context) -> Artifact | None:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from runner.backends.pytorch import channels_last, compiling
+from runner.backends.pytorch.alignment import warn_if_unaligned
 from runner.backends.pytorch.cuda_graphs import GraphsByShape, Tensors
 from runner.backends.pytorch.generation import Generate, LibraryGenerator, last_only, positions_of
 from runner.backends.pytorch.loading import load_as_asked, loaded_details
@@ -17,14 +18,8 @@ from runner.contracts.backend import Session
 from runner.contracts.context import Context
 from runner.contracts.signature import Array, Batch, Signature
 from runner.core.errors import UserError
-from runner.core.records import Notice, Runtime
+from runner.core.records import Runtime
 from runner.models.loading import as_tensors
-
-_UNALIGNED = Notice(
-    code="unaligned_weights",
-    message="This checkpoint's weights are not aligned in their file, which slows PyTorch on a CPU.",
-    remedy="Set align_weights = true, which measures and ships an aligned copy.",
-)
 
 
 class TorchSession(Session):
@@ -34,8 +29,7 @@ class TorchSession(Session):
         self._guard = no_gradients(options)
         self._wait = partial(synchronize, context.device, options.gpus)
         self.model = load_as_asked(context, signature, folder)
-        if any(weight.data_ptr() % weight.element_size() for weight in self.model.parameters()):
-            context.warn(_UNALIGNED)
+        warn_if_unaligned(context, self.model)
         if options.channels_last:
             channels_last.convert(self.model)
         generates = signature.stateful and context.job.timing.generate

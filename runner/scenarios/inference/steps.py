@@ -101,7 +101,8 @@ class GenerationStep(_BatchStep):
         tokens = generate(lambda: moments.append(clock.now()))
         if not len(moments) == tokens.shape[1] == self._new_tokens:
             raise RuntimeError(f"{tokens.shape[1]} tokens came in {len(moments)} steps, not {self._new_tokens}")
-        samples = {"prefill": [clock.milliseconds(start, moments[0])]}
+        self.first_phase_ms = clock.milliseconds(start, moments[0])
+        samples = {"prefill": [self.first_phase_ms]}
         if self._new_tokens > 1:
             samples["decode"] = [clock.milliseconds(moments[0], moments[-1])]
             samples[token_series("decode")] = [clock.milliseconds(*pair) for pair in pairwise(moments)]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from runner.backends.pytorch.alignment import warn_if_unaligned
 from runner.backends.pytorch.compiling import prepare_compiler
 from runner.backends.pytorch.runtime import allocator_peaks, configure, read_runtime
 from runner.backends.pytorch.short_rows import by_length
@@ -40,6 +41,7 @@ class Training(Scenario):
         self.model = load_model(
             context, signature, dtype=options.dtype, attention=options.attention, device=context.device, folder=folder
         ).train()
+        warn_if_unaligned(context, self.model)
         self.model.config.use_cache = False
         torch.manual_seed(context.job.seed)  # For dropout.
         if options.compile:

@@ -15,9 +15,10 @@ class Usage:
     cpu_s: float
     waited_s: dict[str, float]  # By thread: how long it was ready to run, and had no CPU.
 
-    def longest_wait_since(self, earlier: "Usage") -> float:
+    def longest_wait_since(self, earlier: "Usage") -> float | None:
         """Not the sum: a pool waits for its slowest thread, and each of many takes a moment to wake."""
-        return max((total - earlier.waited_s.get(thread, 0) for thread, total in self.waited_s.items()), default=0)
+        waits = (total - earlier.waited_s.get(thread, 0) for thread, total in self.waited_s.items())
+        return max(waits, default=None)
 
 
 def read_usage(tree: ProcessTree) -> Usage:

@@ -13,7 +13,7 @@ from runner.backends.pytorch.alignment import aligned_copy
 from runner.backends.pytorch.options import PyTorch
 from runner.core.errors import UserError
 from runner.tuning.recipes import Device, choose_recipes
-from runner.worker.implementations import backend_for
+from runner.worker.implementations import backend_for, scenario_for
 from tests.support.backends import batch_of, build_and_load, reference_logits
 from tests.support.contexts import context_for
 
@@ -56,6 +56,15 @@ def test_the_copy_is_measured_and_loads_by_itself(model, tiny_bert, sharded):
     assert AutoTokenizer.from_pretrained(artifact.path)("good film") == AutoTokenizer.from_pretrained(tiny_bert)(
         "good film"
     )
+
+
+@pytest.mark.parametrize("aligning", [False, True])
+def test_training_warns_of_unaligned_weights_too(model, aligning):
+    events, keys = [], {"model": str(model), "scenario": "training", "task": "text-classification"}
+    context = context_for(model.parent / "scratch", ALIGNING, events=events, **keys)
+    context.assignment.artifact = aligned_copy(context_of(model)) if aligning else None
+    scenario_for(context)
+    assert [event.notice.code for event in events if event.kind == "notice"] == ["unaligned_weights"] * (not aligning)
 
 
 def test_the_copy_is_made_once_for_each_model(model):

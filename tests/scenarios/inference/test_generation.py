@@ -59,7 +59,7 @@ def test_every_phase_is_cut_from_one_generation(fake_clock):
     step = GenerationStep(Scripted(fake_clock), [prompts(3, 10)], 5)
     assert step.run() == {"prefill": [20], "decode": [10], "decode.token": [1, 2, 3, 4], "generate": [30]}
     assert step.work == {"prefill": (30, "tokens/s"), "decode": (3 * 4, "tokens/s"), "generate": (3 * 5, "tokens/s")}
-    assert (step.batch_size, step.calls_per_slice) == (3, None)
+    assert (step.batch_size, step.calls_per_slice, step.first_phase_ms) == (3, None, 20)
 
 
 def test_one_new_token_has_no_decode(fake_clock):
