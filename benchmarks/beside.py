@@ -19,10 +19,9 @@ from unittest.mock import patch
 import runner
 from benchmarks.common import Target
 from runner.contracts.requests import Slice, Warm
-from runner.engine.turns import KEEP_VARIABLE
 from runner.engine.worker import Worker
 from runner.results import speed
-from runner.results.report import RawSamples, Report
+from runner.results.report import KEEP_VARIABLE, RawSamples, Report
 from runner.results.store import find_reports, load_report
 
 

@@ -1,7 +1,6 @@
 """Times one case within one launch: the loaded experiments take turns in short slices."""
 
 import math
-import os
 import random
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -11,6 +10,7 @@ from itertools import count
 from runner.contracts.requests import Case, Slice, Sliced, Warm, Work
 from runner.engine.disturbance import MARGIN_S, Conditions, RoundWatch
 from runner.engine.worker import StageError, Worker
+from runner.results.report import accepts_disturbed
 
 # The counted part of a slice. A shared processor changes speed within a tenth of a second, and both sides of a pair
 # must meet the same. Any shorter, and handing over would take longer than timing.
@@ -23,7 +23,6 @@ LEAST_ROUNDS = 3
 # long in any case, so that one burst of other work does not spoil a whole run.
 MAKE_UP_TIMES, PATIENCE_S = 4, 15
 _SILENT_S = 3  # A shorter wait for clean rounds is not worth a line.
-KEEP_VARIABLE = "RUNNER_KEEP_DISTURBED"
 
 
 @dataclass
@@ -110,7 +109,7 @@ def take_turns(
     rounds = _Rounds(everyone, watch, order, budget_ms, first_round, stretch)
     rounds.take(until_s=math.inf)
     planned = [dict(turns.rounds) for turns in everyone]
-    if os.environ.get(KEEP_VARIABLE) == "1":
+    if accepts_disturbed():
         conditions.causes.update(cause for causes in watch.causes() for cause in causes)
     else:
         if make_up:

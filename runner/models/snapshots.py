@@ -53,8 +53,10 @@ def module_files(has: Has, get: Get, *, weights: bool) -> Iterator[str]:
 
 
 def companion_files(model: Path, *, code: bool) -> dict[Path, Path]:
-    """Those of `COMPANION_FILES` in this folder, by their places in it. `code` adds the model's own."""
-    found = (file for pattern in (*COMPANION_FILES, *(["*.py"] if code else [])) for file in model.glob(pattern))
+    """Those of `COMPANION_FILES` and of its modules, by their places in this folder. `code` adds the model's own."""
+    found = [file for pattern in (*COMPANION_FILES, *(["*.py"] if code else [])) for file in model.glob(pattern)]
+    modules = map(Path, module_files(lambda name: (model / name).is_file(), model.joinpath, weights=True))
+    found += [model / name for name in modules if not name.is_absolute() and ".." not in name.parts]
     return {file.relative_to(model): file for file in found if file.is_file()}
 
 

@@ -32,8 +32,11 @@ class _Candidate:
         return 1 - self.evidence.agreement.value if self.evidence.agreement else 0
 
 
-def advise(reports: Sequence[Report]) -> Advice:
-    """The advice on one run of one spec. Where a shape ran out of memory, it is for the others."""
+def advise(reports: Sequence[Report], left_out: Sequence[Report] = ()) -> Advice:
+    """The advice on one run of one spec. Where a shape ran out of memory, it is for the others.
+
+    `left_out` are the run's other candidates. They are not advised, but a pick must still allow for them.
+    """
     found = [(report, Evidence.of(report)) for report in reports]
     reference = next((evidence for _, evidence in found if evidence.is_baseline), None)
     if reference is None or not reference.finished:
@@ -50,12 +53,12 @@ def advise(reports: Sequence[Report]) -> Advice:
         headline = f"No advice: {cause if len(reports) > 1 else 'there is only one experiment'}."
         shapes = ", ".join(reference.too_large)
         return Advice(None, headline, [f"{reference.experiment} fits at every shape but {shapes}."] if shapes else [])
-    return _choose(baseline, candidates)
+    return _choose(baseline, candidates, list(map(Evidence.of, left_out)))
 
 
-def _choose(baseline: _Candidate, candidates: list[_Candidate]) -> Advice:
+def _choose(baseline: _Candidate, candidates: list[_Candidate], left_out: list[Evidence]) -> Advice:
     missed, everyone = baseline.decision.objection, [baseline, *candidates]
-    rivals = Field.of((candidate.evidence for candidate in candidates), baseline.evidence)
+    rivals = Field.of([*(candidate.evidence for candidate in candidates), *left_out], baseline.evidence)
     objections = {
         c.report.experiment: c.decision.objection or (None if missed else _no_gain(c, baseline.evidence, rivals))
         for c in candidates
@@ -96,7 +99,7 @@ def _no_gain(candidate: _Candidate, baseline: Evidence, rivals: Field) -> str | 
     evidence = candidate.evidence
     if reason := evidence.presentation.no_gain(candidate.report, evidence) or no_gain(evidence, baseline):
         return reason
-    return (luck := rivals.luck(evidence)) and f"{luck}; to be sure, run only it and the baseline again"
+    return (luck := rivals.luck(evidence)) and f"{luck}; to be sure, measure it and the baseline in a new run"
 
 
 def _best(fit: list[_Candidate]) -> _Candidate | None:

@@ -15,7 +15,7 @@ from runner.results.report import Report, config_table
 DEFAULT_MAX_DROP = 0.01
 # Where it has no such `min_agreement`: without a score, beside one that may miss its limit, and beside any share.
 DEFAULT_MIN_AGREEMENT, _BESIDE_AN_UNSURE_SCORE, _BESIDE_A_SHARE = 0.95, 0.8, 0.5
-MORE_TIME = "set or lower timing.precision, or use a quieter machine"
+MORE_TIME = "set a finer timing.precision, with enough max_seconds, or use a quieter machine"
 _NOT_COMPARED = {"labels_differ", "not_paired"}  # Codes of warnings.
 
 

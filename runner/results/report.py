@@ -1,6 +1,7 @@
 """The report: all that is known of one experiment in one run, and how its file is read."""
 
 import json
+import os
 import re
 from contextlib import suppress
 from datetime import datetime
@@ -20,6 +21,7 @@ MAX_REPORT_BYTES = 500 * 10**6
 # This cannot match within a text, as a quote there has a backslash before it.
 _SAMPLES = re.compile(rb'(samples":)\[[][\d.,e+-]*\]')
 
+KEEP_VARIABLE = "RUNNER_KEEP_DISTURBED"
 Status = Literal["ok", "failed", "timeout", "out_of_memory", "interrupted", "skipped"]
 # Milliseconds, by launch, then by round, then by call.
 RawSamples = list[list[list[float]]]
@@ -49,11 +51,15 @@ class Phase(Record):
     token_samples: RawSamples = []
 
 
+def accepts_disturbed() -> bool:
+    return os.environ.get(KEEP_VARIABLE) == "1"
+
+
 class Disturbance(Record):
     """The rounds in which other work got in the way of any side, by the kernel's and the GPU's counters."""
 
     rounds: int  # All that were taken.
-    set_aside: int
+    set_aside: int  # None of them, if they were kept on request.
     seen: str  # Such as "the GPU lowered its clocks (temperature) in 9 of 40 rounds".
     # Then there is no speedup, and the samples and latencies come from disturbed rounds too.
     too_few_clean: bool = False
@@ -86,8 +92,9 @@ class ShapeResult(Record):
 
     @property
     def is_disturbed(self) -> bool:
-        """Whether its times are not to be judged, ranked or compared."""
-        return bool(self.disturbance and self.disturbance.too_few_clean)
+        """Whether its times are not to be judged, ranked or compared. Kept rounds count only for who still asks so."""
+        found = self.disturbance
+        return bool(found and (found.too_few_clean or not (found.set_aside or accepts_disturbed())))
 
 
 class Environment(Record):

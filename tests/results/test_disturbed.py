@@ -9,6 +9,7 @@ import pytest
 
 from runner.api import Comparison
 from runner.core.records import Speedup
+from runner.engine.resume import was_disturbed
 from runner.results.advice import advise
 from runner.results.checks import holds
 from runner.results.decision import check_gates
@@ -196,3 +197,13 @@ def test_compare_is_undecided_whichever_run_was_disturbed(tmp_path, side, clean,
 def test_compare_still_fails_a_lower_score(tmp_path):
     runs = save(tmp_path / "a", *pair()), save(tmp_path / "b", *spoilt(change=(-0.1, -0.12, -0.08)))
     assert runner("compare", *runs).exit_code == 3
+
+
+def test_rounds_that_were_kept_on_request_count_only_while_that_is_asked(monkeypatch):
+    reports = pair(gate={"min_speedup": 1.1})
+    for each in reports:
+        each.shapes[0].disturbance = Disturbance(rounds=30, set_aside=0, seen=SEEN)
+    assert advise(reports).choice is reports[1] and not was_disturbed(reports[1])
+    monkeypatch.delenv("RUNNER_KEEP_DISTURBED")
+    assert advise(reports).choice is None and was_disturbed(reports[1])
+    assert set(outcomes(reports).values()) == {"unclear"}

@@ -8,11 +8,12 @@ import pytest
 from runner.results.advice import advise
 from runner.results.evidence import Evidence
 from runner.results.picking import Field
+from runner.results.render.summary import comparison_text
 from runner.results.report import Plan
 from runner.results.speed import REAL, speedup_from
 from runner.tuning.search import MOST_FINALISTS
 from runner.tuning.verdict import judge
-from tests.support.reports import report, scored
+from tests.support.reports import report, save, scored
 
 BASE = report(quality=scored(0.9))
 RUNS, LAUNCHES, NOISE = 200, 5, 0.03
@@ -42,6 +43,12 @@ def test_candidates_that_gain_nothing_real_are_rarely_shipped(truth, count, most
     assert sum(map(shipped, runs)) <= most * count
     if truth == REAL:  # What each one's own interval would have led to.
         assert sum(any(each.flat()["forward.verdict"] == "faster" for each in run) for run in runs) > 0.12 * RUNS
+
+
+def test_leaving_the_rivals_out_of_a_resumed_run_confirms_nothing(tmp_path):
+    lucky, rivals = candidate("c0", (1.14, 1.03, 1.26)), [candidate(f"c{n}", (1, 0.9, 1.1)) for n in range(1, 5)]
+    assert "Ship c0" in comparison_text([BASE, lucky], save(tmp_path / "alone", BASE, lucky))
+    assert "one of 5" in " ".join(comparison_text([BASE, lucky], save(tmp_path / "all", BASE, lucky, *rivals)).split())
 
 
 def test_a_real_gain_among_them_is_still_found():

@@ -2,10 +2,12 @@
 
 import io
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from rich.console import Console
 
+from runner.core.errors import UserError
 from runner.results import wording
 from runner.results.advice import advise
 from runner.results.presentation import presentation_of
@@ -15,7 +17,7 @@ from runner.results.render.sections import short_name
 from runner.results.render.table import print_measurements
 from runner.results.report import Report
 from runner.results.rows import CASE, SHAPE, Row, group_by, grouped, rows_of
-from runner.results.store import report_path
+from runner.results.store import load_report, report_path
 
 MAX_WARNINGS_ALIKE = 2
 _ASKED_FOR = "random_weights"  # The spec chose this, so it is told with the model, and has no remedy.
@@ -43,7 +45,7 @@ def print_comparison(console: Console, reports: Sequence[Report], results: Path,
         for report in run:
             _print_failures(console, report, results)
         if advice:
-            _print_advice(console, run)
+            _print_advice(console, run, results)
         _print_warnings(console, run)
 
 
@@ -124,8 +126,8 @@ def _print_failures(console: Console, report: Report, results: Path) -> None:
         console.print()
 
 
-def _print_advice(console: Console, run: list[Report]) -> None:
-    advice = advise(run)
+def _print_advice(console: Console, run: list[Report], results: Path) -> None:
+    advice = advise(run, list(_left_out(run, results)))
     say(console, advice.headline, "bold green" if advice.choice else "bold")
     if (shipped := advice.choice or (run[0] if len(run) == 1 else None)) and shipped.artifact:
         say_path(console, "Artifact", shipped.artifact.path)
@@ -133,6 +135,15 @@ def _print_advice(console: Console, run: list[Report]) -> None:
             say_path(console, "  with its weights", Path(shipped.artifact.path).parent / name)
     for note in advice.notes:
         say(console, note)
+
+
+def _left_out(run: list[Report], results: Path) -> Iterator[Report]:
+    """The run's other candidates, as after `--resume --only`."""
+    shown = {report_path(results, report) for report in run}
+    for path in sorted(set(report_path(results, run[0]).parent.glob("*.json")) - shown):
+        with suppress(UserError):
+            if (report := load_report(path, samples=False)).experiment != report.baseline:
+                yield report
 
 
 def _print_warnings(console: Console, run: list[Report]) -> None:

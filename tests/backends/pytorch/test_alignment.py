@@ -67,6 +67,13 @@ def test_training_warns_of_unaligned_weights_too(model, aligning):
     assert [event.notice.code for event in events if event.kind == "notice"] == ["unaligned_weights"] * (not aligning)
 
 
+def test_the_copy_has_an_embedders_modules_whatever_their_folders_are_called(model):
+    (model / "modules.json").write_text(json.dumps([{"path": "pooling", "type": "models.Pooling"}]))
+    (model / "pooling").mkdir()
+    (model / "pooling/config.json").write_text("mine")
+    assert Path(aligned_copy(context_of(model)).path, "pooling/config.json").read_text() == "mine"
+
+
 def test_the_copy_is_made_once_for_each_model(model):
     first = aligned_copy(context_of(model))
     assert aligned_copy(context_of(model)) == first.model_copy(update={"cached": True})
