@@ -50,13 +50,13 @@ def identical(runs: int = 40) -> list[Target]:
 
 
 def slowdown(runs: int = 20) -> list[Target]:
-    """34 layers against 33."""
+    """39 layers against 38."""
     with tempfile.TemporaryDirectory() as folder:
-        for layers in (33, 34):
+        for layers in (38, 39):
             config = {"model_type": "distilbert", "n_layers": layers, "dim": 192, "hidden_dim": 768, "n_heads": 3}
             Path(folder, str(layers)).mkdir()
             Path(folder, str(layers), "config.json").write_text(json.dumps(config | {"vocab_size": 1000}))
-        fewer, more = ({"model": f"{folder}/{layers}", "prune": False} for layers in (33, 34))
+        fewer, more = ({"model": f"{folder}/{layers}", "prune": False} for layers in (38, 39))
         found, seconds = timed_runs(runs, 0.01, fewer, more, no_weights=True, task="text-classification")
     print(f"the median run took {seconds:.0f} s")
     size = 1 / geometric_mean(each.value for each in found) - 1
