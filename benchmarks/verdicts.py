@@ -1,9 +1,9 @@
 """Do verdicts hold at a named precision? Identical experiments, and a real slowdown of 3%.
 
-It takes about an hour; `identical` or `slowdown` runs one part, and a number after it replaces its count of runs.
+It takes about 45 minutes; `identical` or `slowdown` runs one part, and a number after it replaces its count of runs.
 """
 
-import json
+import os
 import sys
 import tempfile
 import time
@@ -11,10 +11,11 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 import runner
-from benchmarks.common import SST2, Target, finish
+from benchmarks.common import ROOT, SST2, Target, finish
 from runner.core.records import Speedup
 
 INT8 = {"backend": "onnxruntime", "quantization": "dynamic"}
+SLOWDOWN = 0.03
 
 
 def timed_runs(runs: int, precision: float, first: dict, second: dict, **keys: object) -> tuple[list[Speedup], float]:
@@ -50,22 +51,23 @@ def identical(runs: int = 40) -> list[Target]:
 
 
 def slowdown(runs: int = 20) -> list[Target]:
-    """39 layers against 38."""
     with tempfile.TemporaryDirectory() as folder:
-        for layers in (38, 39):
-            config = {"model_type": "distilbert", "n_layers": layers, "dim": 192, "hidden_dim": 768, "n_heads": 3}
-            Path(folder, str(layers)).mkdir()
-            Path(folder, str(layers), "config.json").write_text(json.dumps(config | {"vocab_size": 1000}))
-        fewer, more = ({"model": f"{folder}/{layers}", "prune": False} for layers in (38, 39))
-        found, seconds = timed_runs(runs, 0.01, fewer, more, no_weights=True, task="text-classification")
-    print(f"the median run took {seconds:.0f} s")
+        (package := Path(folder, "slowed-1.dist-info")).mkdir()
+        (package / "METADATA").write_text("Name: slowed\nVersion: 1\n")
+        (package / "entry_points.txt").write_text("[evenbench.backends]\nslowed = benchmarks.slowed:Slowed\n")
+        sys.path.append(folder)
+        os.environ["PYTHONPATH"] = os.pathsep.join([folder, str(ROOT)])  # For the workers.
+        plain, slowed = ({"backend": "slowed", "slower_by": share} for share in (0, SLOWDOWN))
+        found, seconds = timed_runs(runs, 0.01, plain, slowed, model=SST2)
     size = 1 / geometric_mean(each.value for each in found) - 1
+    print(f"it measures {size:.2%} on average, and the median run took {seconds:.0f} s")
+    holding = sum(each.low <= 1 / (1 + SLOWDOWN) <= each.high for each in found)
     return [
-        Target("the slowdown's size, in % (a larger one is easier to find)", 100 * size, "<=", 3.5),
         Target(f"the slowdown found, of {runs}", count(found, "slower"), ">=", 0.9 * runs),
+        Target(f"the interval holds its true size, of {runs}", holding, ">=", 0.9 * runs),
     ]
 
 
 if __name__ == "__main__":
-    parts = {"identical": identical, "slowdown": slowdown}
+    parts = {"slowdown": slowdown, "identical": identical}  # A process looks for plugins only once.
     finish(*(target for name in sys.argv[1:2] or parts for target in parts[name](*map(int, sys.argv[2:]))))
