@@ -1,6 +1,6 @@
 """A backend for `verdicts`: ONNX Runtime, but each call goes on working for a known share of its own time.
 
-One more layer would be a slowdown of unknown size, as it also changes what fits into the CPU's caches.
+So the true slowdown is known. That of one more layer is not: time need not grow in proportion to the layers.
 """
 
 import time
