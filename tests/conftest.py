@@ -16,6 +16,7 @@ pytest_plugins = [
     "tests.support.docker",
     "tests.support.models",
     "tests.support.nvml",
+    "tests.support.questions",
 ]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

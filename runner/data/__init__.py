@@ -7,7 +7,7 @@ from runner.core.errors import UserError
 from runner.core.files import digest_of_path, digest_of_value
 from runner.data.evaluate_modules import module_sources
 from runner.data.remote import CalibrationData, fetch_dataset
-from runner.spec.dataset import Dataset
+from runner.spec.dataset import SOURCE_KEYS, Dataset
 from runner.spec.fields import is_local
 from runner.spec.model import Job
 
@@ -23,10 +23,13 @@ def fetch_data(context: Context, *, online: bool) -> str | None:
 
 
 def content_digest(context: Context, dataset: Dataset, *, online: bool = False) -> str:
-    """A digest of a dataset's files or, from the Hub, of its split's rows."""
+    """A digest of a dataset's files or, from the Hub, of its split's rows; and of those of its shots."""
     if is_local(dataset.path):
-        return digest_of_path(Path(dataset.path))
-    return str(fetch_dataset(context, dataset, online=online).details["digest"])
+        digest = digest_of_path(Path(dataset.path))
+    else:
+        digest = str(fetch_dataset(context, dataset, online=online).details["digest"])
+    shots = dataset.shot_rows()
+    return digest_of_value([digest, content_digest(context, shots, online=online)]) if shots else digest
 
 
 def calibration_data(job: Job) -> CalibrationData | None:
@@ -36,9 +39,9 @@ def calibration_data(job: Job) -> CalibrationData | None:
         return None
     if not (path := rows.path or (job.dataset and job.dataset.path)):
         raise UserError("static quantization needs rows to calibrate on; add a [dataset], or set calibration.path")
-    inherited = {"columns", "max_length", "stride"}
+    inherited = {"columns", "max_length", "stride", "scoring", "prompt", "chat", "system"}
     if job.dataset and path == job.dataset.path:
-        inherited |= {"config", "revision", "encoding", "header", "quotes"}
+        inherited |= set(SOURCE_KEYS)
     shared = {key: getattr(job.dataset, key) for key in inherited} if job.dataset else {}
     shared |= {"part": rows.part, "limit": rows.samples, "shuffle": True}
     return CalibrationData.model_construct(path=path, split=rows.split, **shared)

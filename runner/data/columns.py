@@ -154,7 +154,8 @@ def _stated(table: Table, role: str, name: str) -> str:
         return table.columns[int(name) - 1]
     nearest = get_close_matches(name, table.columns, n=1)
     hint = f"did you mean `{nearest[0]}`? It has" if nearest else "it has"
-    raise UserError(f"dataset.columns.{role}: {table.name} has no column `{name}`; {hint} {listing(table.columns)}")
+    key = f"columns.{role}" if role.isidentifier() else role
+    raise UserError(f"dataset.{key}: {table.name} has no column `{name}`; {hint} {listing(table.columns)}")
 
 
 def _from_card(table: Table, task: str) -> dict[str, str]:

@@ -96,19 +96,23 @@ def open_rows(
     layout: Layout = "table",
     labelled: bool = True,
     adapt: Callable[[Table], Table] = lambda table: table,
+    further: Mapping[str, str] | None = None,
 ) -> Rows:
     """Read a dataset, find the column for each role, and choose the rows by split, part and limit.
 
     Without `labelled`, labels are not looked for. `adapt` may add columns before they are chosen.
+    `further` are the columns that other keys than `columns` name, each under its key, which is its role.
     """
     task, stated = context.model.task, dataset.columns.model_dump(exclude_none=True)
     names = [role.name for role in roles]
     if stray := [role for role in stated if role not in names]:
         raise UserError(f"dataset.columns.{stray[0]} is not for {task}, which reads {listing(names)}; remove it")
+    roles, stated = [*roles, *(Role(key, (), any) for key in further or ())], stated | dict(further or {})
     reading = ReadOptions(dataset, layout, expected_names(roles, stated), context.warn)
     table = adapt(select_split(_read(context, reading), reading))
     if isinstance(dataset, CalibrationData):
         stated = {role: name for role, name in stated.items() if not name or name.isdigit() or find_column(table, name)}
+        stated |= further or {}
     if not labelled:
         stated |= {role.name: "" for role in roles if role.is_label}
     columns = choose_columns(table, roles, stated, task)

@@ -101,6 +101,8 @@ def _optional_files(snapshot: Path, job: Job, listing: Collection[str]) -> Itera
             yield "preprocessor_config.json"
     elif job.dataset or job.experiment.calibration_rows():
         yield from _tokenizer_files(snapshot)
+        if job.dataset and job.dataset.scoring:
+            yield from ("chat_template.jinja", "generation_config.json")
 
 
 def _embedder_files(snapshot: Path, job: Job) -> Iterator[str]:

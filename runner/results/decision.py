@@ -15,6 +15,8 @@ from runner.results.report import Report, config_table
 DEFAULT_MAX_DROP = 0.01
 # Where it has no such `min_agreement`: without a score, beside one that may miss its limit, and beside any share.
 DEFAULT_MIN_AGREEMENT, _BESIDE_AN_UNSURE_SCORE, _BESIDE_A_SHARE = 0.95, 0.8, 0.5
+# A baseline that gets less than this share right has little to lose, so its score vouches for no candidate.
+_LEAST_TELLING_SCORE = 0.05
 MORE_TIME = "set a finer timing.precision, with enough max_seconds, or use a quieter machine"
 _NOT_COMPARED = {"labels_differ", "not_paired"}  # Codes of warnings.
 
@@ -173,6 +175,9 @@ def _least_agreement(candidate: Evidence, has_limit: bool) -> float:
         return DEFAULT_MIN_AGREEMENT
     if drop.high is not None and drop.high < 0:
         return 0
+    traits, of_baseline = candidate.metric_traits, (candidate.score or 0) + drop.value
+    if traits.scale == "share" and traits.higher_is_better and of_baseline < _LEAST_TELLING_SCORE:
+        return DEFAULT_MIN_AGREEMENT
     if drop.at_most(candidate.limits["max_score_drop"] if has_limit else DEFAULT_MAX_DROP)[0] != "pass":
         return _BESIDE_AN_UNSURE_SCORE
     return _BESIDE_A_SHARE if candidate.metric_traits.scale == "share" else 0

@@ -24,7 +24,7 @@ from typing import Any
 from runner.core.files import digest_of_value
 from runner.results.presentation import presentation_of
 from runner.results.report import Environment, Report, config_table
-from runner.spec.dataset import Dataset
+from runner.spec.dataset import IMPLIED, Dataset
 
 # Limits and gates do not change what is measured. What a launcher's settings do change is in the environment.
 _NOT_MEASURED = ("launcher", "gate", "timeout")
@@ -75,6 +75,8 @@ def data_id(report: Report) -> str | None:
 def _data_id(facts: str) -> str:
     """Cached, as thousands of reports share a few datasets."""
     content, dataset, seed = json.loads(facts)
+    if shots := dataset.get("shots"):
+        dataset["shots"] = _without(shots, *_NOT_THE_DATA)
     reading = _stated(_without(dataset, *_NOT_THE_DATA), _dataset_defaults())
     if dataset.get("shuffle") or dataset.get("part"):
         reading["seed"] = seed
@@ -114,4 +116,4 @@ def _stated(table: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, 
 
 @cache
 def _dataset_defaults() -> dict[str, Any]:
-    return Dataset.model_construct(path="").model_dump(mode="json")
+    return Dataset.model_construct(path="").model_dump(mode="json") | IMPLIED

@@ -1,11 +1,34 @@
 """The `[dataset]` table: what quality is measured on."""
 
 import codecs
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
-from runner.spec.fields import Amount, Count, Location, Several, Table, Text, Whole, is_local
+from runner.spec.fields import Amount, Count, Location, Lower, Several, Table, Text, Whole, is_local
+from runner.spec.prompts import Pattern, Shots, Template, Verbatim
+
+# The keys that only some values of `scoring` take.
+_OF_PROMPTS = ("prompt", "chat", "system", "shots")
+_SCORING_KEYS = {
+    "perplexity": ("max_tokens", "stride"),
+    "choices": (*_OF_PROMPTS, "choices"),
+    "answers": (*_OF_PROMPTS, "max_new_tokens", "stop", "extract"),
+}
+_PROMPTING_KEYS = {*_SCORING_KEYS["choices"], *_SCORING_KEYS["answers"]}
+DEFAULT_NEW_TOKENS = 128
+# Writing these out changes nothing.
+IMPLIED = {"scoring": "perplexity", "chat": False, "max_new_tokens": DEFAULT_NEW_TOKENS}
+# What says how a source is read, and so holds for its other rows too, but not for another source.
+SOURCE_KEYS = ("config", "revision", "encoding", "header", "quotes")
 
 
 def _number_as_text(value: Any) -> Any:
@@ -43,6 +66,12 @@ class Columns(Table):
     question: Name | None = Field(None, description="Question answering: the question.")
     context: Name | None = Field(None, description="Question answering: the passage.")
     answers: Column | None = Field(None, description='Question answering: the right answers; `""` for no labels.')
+    reference: Column | None = Field(None, description='Text generation: the right answer as text; `""` for none.')
+
+    @model_serializer(mode="wrap")
+    def _without_unset_reference(self, handler: SerializerFunctionWrapHandler) -> Any:
+        """Fingerprints hash this, and those of specs that are older than the key must stay as they were."""
+        return {key: value for key, value in handler(self).items() if value is not None or key != "reference"}
 
 
 class Dataset(Table):
@@ -90,17 +119,77 @@ class Dataset(Table):
         description="For answers and entities, the tokens that neighbouring windows share. "
         "For perplexity, the tokens from one window's start to the next.",
     )
-    max_tokens: Count | None = Field(None, description="Text generation only: score the first tokens only.")
+    max_tokens: Count | None = Field(None, description="Perplexity only: score the first tokens only.")
+    scoring: Annotated[Literal["perplexity", "choices", "answers"], Lower] | None = Field(
+        None, description="Text generation only: what is scored. Default: `perplexity`."
+    )
+    prompt: Template | None = Field(
+        None, description="The question: a text with columns in braces, or the name of a column of texts or messages."
+    )
+    chat: bool | None = Field(
+        None, description="Put the question through the model's chat template. Default: for messages, or with `system`."
+    )
+    system: Verbatim | None = Field(None, description="A system message, for a chat template.")
+    shots: Shots | None = Field(None, description="Solved examples, which precede each question.")
+    choices: Several[Name] | None = Field(
+        None, min_length=1, description="For choices: a column for each, or one column of lists."
+    )
+    max_new_tokens: Count | None = Field(None, description="For answers: the tokens to generate. Default: 128.")
+    stop: Several[Verbatim] | None = Field(
+        None, description="For answers: texts that end an output. Default: a blank line, after `shots` without `chat`."
+    )
+    extract: Pattern | None = Field(
+        None, description="For answers: a regular expression whose first match, or its group, is the answer."
+    )
+
+    def shot_rows(self) -> "Dataset | None":
+        """Its `shots`, as data that is read as it is."""
+        if not (shots := self.shots):
+            return None
+        path = shots.path or self.path
+        shared = (
+            "columns",
+            "labels",
+            "no_label",
+            *(SOURCE_KEYS if path == self.path else ("encoding", "header", "quotes")),
+        )
+        keys = {key: getattr(self, key) for key in shared}
+        return ShotData.model_construct(path=path, split=shots.split, limit=shots.count, **keys)
+
+    @model_serializer(mode="wrap")
+    def _without_unset_prompting(self, handler: SerializerFunctionWrapHandler) -> Any:
+        """Fingerprints hash this, and those of specs that are older than these keys must stay as they were."""
+        later = {"scoring", *_PROMPTING_KEYS}
+        return {key: value for key, value in handler(self).items() if value is not None or key not in later}
+
+    @model_validator(mode="after")
+    def _keys_suit_the_scoring(self) -> Self:
+        special = {*_PROMPTING_KEYS, *(_SCORING_KEYS["perplexity"] if self.scoring else ())}
+        for key in sorted(special.difference(_SCORING_KEYS[self.scoring or "perplexity"])):
+            if getattr(self, key) is not None:
+                takers = " or ".join(f'"{name}"' for name, keys in _SCORING_KEYS.items() if key in keys)
+                raise ValueError(f"`{key}` is only for scoring = {takers}; set that, or remove `{key}`")
+        if self.scoring == "choices" and not self.choices:
+            raise ValueError('scoring = "choices" needs their columns; add some, as in choices = ["a", "b"]')
+        if self.system and self.chat is False:
+            raise ValueError("`system` needs the chat template; remove it, or chat = false")
+        return self
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if "://" in self.path:
+        if "://" in self.path or (self.shots and "://" in (self.shots.path or "")):
             raise ValueError("path is a URL; give a Hub id such as stanfordnlp/sst2, or download the file")
         if self.revision and is_local(self.path):
             raise ValueError("revision is for Hub datasets, and path is local; remove it")
         if stray := set(self.metric_options) - set(map(module_name, self.metrics)):
             raise ValueError(f"metric_options names `{min(stray)}`, which is not in metrics; add it there")
         return self
+
+
+class ShotData(Dataset):
+    """The rows of `Dataset.shots`."""
+
+    default_splits: ClassVar[tuple[str, ...]] = ("train", "dev")
 
 
 def module_name(location: str) -> str:

@@ -19,7 +19,8 @@ _OF_A_MODEL = re.compile(
     r"""((tokenizer|generation|(pre)?processor|adapter|quantization|sentence_\w+)_)?config(\.[\d.]+)?\.json
     | (config_sentence_transformers|modules|special_tokens_map|added_tokens|byte_maps|emoji|normalizer|tekken
       |word_pronunciation|word_shape|.*\.index)\.json
-    | tokenizer\..* | .*vocab.* | (merges|dict)\.txt | .*\.(model|spm|codes|tokenizer|tiktoken|bpe|safetensors|bin)""",
+    | tokenizer\..* | chat_template\..* | .*vocab.* | (merges|dict)\.txt
+    | .*\.(model|spm|codes|tokenizer|tiktoken|bpe|safetensors|bin)""",
     re.VERBOSE,
 )
 # What people and trainers leave beside a model, often while it is measured.
@@ -97,7 +98,7 @@ def stamps(job: Job) -> dict[str, str]:
     # Compilers build beside a kernel's source, so of a folder of code only the source is watched.
     code = [file for file in own_files(job) if file.suffix == ".py" or str(file) in job.experiment.local_paths()]
     inputs = {_model_name(job): model_files(job), f"the code of `{job.experiment.label}`": code}
-    for table in (job.dataset, job.experiment.calibration_rows()):
+    for table in (job.dataset, job.dataset and job.dataset.shot_rows(), job.experiment.calibration_rows()):
         if table:
             inputs[f"the data {table.path}"] = data_files(table.path)
     return {name: stamp_of_files(files) for name, files in inputs.items()}

@@ -72,6 +72,7 @@ class Job(Common):
     def local_paths(self) -> list[str]:
         """What a container must be able to read. A trace is not among them, as the host reads it."""
         data = [self.dataset.path, *self.dataset.metrics] if self.dataset else []
+        data += [shots.path] if self.dataset and (shots := self.dataset.shot_rows()) else []
         paths = [*filter(is_local, data), *self.experiment.local_paths(), *filter(is_local, [self.model or ""])]
         if self.onnx_file:
             paths.append(str(Path(self.onnx_file).parent))  # Its weights may lie beside it.

@@ -33,7 +33,7 @@ def _idle_limits(job: Job) -> Iterator[str]:
     limits = job.gate.limits() if job.gate else {}
     if (drop := limits.get("max_score_drop", 0)) >= 1:
         effect = f"allows a loss of {100 * drop:g} points, so on a share it can never fail"
-        if job.task and TASKS[job.task].generates:
+        if job.task and TASKS[job.task].generates and job.dataset and job.dataset.scoring in (None, "perplexity"):
             effect = f"lets the perplexity grow by {100 * drop:g}%"
         yield f'gate.max_score_drop = {drop:g} {effect}; if you mean {drop:g} in 100, write "{drop:g}%"'
     for key, example in (("min_agreement", '"99%"'), ("min_speedup", "1.5")):

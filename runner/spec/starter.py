@@ -25,6 +25,18 @@ backend = "onnxruntime"
 quantization = { mode = "dynamic" }
 only_on = "cpu"  # Left out on a GPU.
 """
+_WEIGHT_ONLY = """
+# Dynamic int8 also rounds the activations, which often ruins a language model. These round only the weights.
+[[experiment]]
+name = "ort-int8"
+backend = "onnxruntime"
+quantization = { mode = "weight-only", bits = 8 }
+
+[[experiment]]
+name = "ort-int4"
+backend = "onnxruntime"
+quantization = { mode = "weight-only", bits = 4 }
+"""
 _STATIC_INT8 = """
 # Convolutions gain only from static int8. Calibrate it on images that are not scored.
 # [[experiment]]
@@ -64,7 +76,7 @@ def starter(model: str, task: str | None, config: Config, *, dataset: str | None
         "",
         *_timing(traits, config),
     ]
-    int8 = _STATIC_INT8 if is_convolutional(traits, config) else _DYNAMIC_INT8
+    int8 = _WEIGHT_ONLY if traits.generates else _STATIC_INT8 if is_convolutional(traits, config) else _DYNAMIC_INT8
     return "\n".join(lines) + "\n" + _EXPERIMENTS + int8 + _FP16 + fast_paths(traits, config) + _GATE
 
 

@@ -11,6 +11,7 @@ class TaskTraits:
     """A task is a subclass that sets these. The host imports it, so its module imports no ML library."""
 
     implementation: ClassVar[str] = ""  # `module:Class` of its Task, which only a worker imports.
+    scorings: ClassVar[Mapping[str, str]] = {}  # The `implementation` for each `dataset.scoring` that it takes.
     generates: ClassVar[bool] = False  # Whether inference times a generation, and not one forward pass.
     reads_text: ClassVar[bool] = True  # Whether its inputs are tokens, and so have a `sequence_length`.
     # How the class names of its transformers models end. A task that lists none takes a model with any head.

@@ -15,7 +15,6 @@ from runner.results.limits import describe
 from runner.results.render.layout import line, print_table, say, say_path
 from runner.results.render.summary import print_comparison
 from runner.results.report import Report
-from runner.spec.features import TASKS
 from runner.tuning import ship
 from runner.tuning.goal import Goal, Loss
 from runner.tuning.search import Attempt
@@ -124,7 +123,7 @@ def _certainty(goal: Goal, winner: Report) -> Iterator[str]:
 
 
 def _to_be_sure(goal: Goal, report: Report) -> str:
-    loss, unit = Loss.of(report), "tokens" if report.task and TASKS[report.task].generates else "rows"
+    loss, unit = Loss.of(report), "tokens" if report.quality and "tokens" in report.quality.counts else "rows"
     start = f"{loss.examples:,} held-out {unit} cannot rule out a loss beyond the budget"
     if (needed := goal.examples_to_be_sure(loss)) is None:
         return f"{start}, and no number would: the estimate lies on the limit."

@@ -40,7 +40,10 @@ def backend_for(context: Context) -> Backend:
 
 
 def task_for(context: Context) -> Task:
-    kind: type[Task] = _heavy_half(TASKS, context.model.task, Task)
+    name, scoring = context.model.task, context.job.dataset and context.job.dataset.scoring
+    if scoring and scoring not in TASKS[name].scorings:
+        raise UserError(f'dataset.scoring = "{scoring}" is for generating text, and this is {name}; remove it')
+    kind: type[Task] = _heavy_half(TASKS, name, Task, TASKS[name].scorings[scoring] if scoring else "")
     return kind(context)
 
 

@@ -58,7 +58,8 @@ def test_what_is_commented_out_is_valid_too(folder, schema, architecture):
     Path("data.csv").touch()
     Path("all.toml").write_text(re.sub(r"^# (?=\[|\w+ = )", "", text, flags=re.MULTILINE))
     [spec] = load_specs("all.toml")
-    assert spec.gate.min_speedup == 1.5 and spec.dataset.limit == 1000 and len(spec.experiment) == 6
+    assert spec.gate.min_speedup == 1.5 and spec.dataset.limit == 1000
+    assert len(spec.experiment) == 6 + architecture.startswith("GPT")
     assert bool(spec.timing.new_tokens) == architecture.startswith("GPT")
     schema.validate(tomllib.loads(Path("all.toml").read_text()))
 
@@ -118,7 +119,7 @@ def test_an_embedder_is_known_by_its_modules_whatever_its_head(folder, monkeypat
 def test_a_gpu_gets_the_fast_paths_that_suit_the_model(folder, architecture, config, on_pytorch, on_ort):
     runner("init", folder(architecture=architecture, **config))
     [spec] = load_specs("model.toml")
-    int8 = [] if "channels_last" in on_pytorch else ["ort-int8"]
+    int8 = [] if "channels_last" in on_pytorch else ["ort-int8", *["ort-int4"] * architecture.endswith("CausalLM")]
     assert [each.label for each in spec.experiment if each.only_on != "cuda"] == ["pytorch", "ort", *int8]
     common = {"name", "backend", "only_on"}
     pytorch, *ort = (each.model_dump(exclude_unset=True, exclude=common) for each in spec.experiment[3 + len(int8) :])
@@ -132,6 +133,12 @@ def test_a_gpu_gets_the_fast_paths_that_suit_the_model(folder, architecture, con
 def test_a_model_that_cannot_be_replayed_gets_no_cuda_graph(folder, config):
     text = runner("init", folder(architecture="OtherForCausalLM", **config), "--output", "-").stdout
     assert '"pytorch-fp16"' in text and "cuda_graph" not in text
+
+
+def test_a_language_model_gets_only_its_weights_quantized(folder):
+    runner("init", folder(architecture="LlamaForCausalLM"))
+    found = [each.quantization for each in load_specs("model.toml")[0].experiment if each.quantization]
+    assert [(each.mode, each.bits) for each in found] == [("weight-only", 8), ("weight-only", 4)]
 
 
 def test_the_gate_is_strict(folder):

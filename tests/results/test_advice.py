@@ -158,3 +158,9 @@ def test_a_real_baseline_that_ran_out_of_gpu_memory_at_one_shape():
     advice = advise([baseline, candidate])
     assert advice.headline.startswith("Keep fp32, but not for 40000 x 512: ")
     assert advice.notes[0] == "The advice does not hold at 40000 x 512, where fp32, twin ran out of memory."
+
+
+@pytest.mark.parametrize(("score", "choice"), [(0.0, "base"), (0.5, "fast")])
+def test_a_score_with_nothing_to_lose_vouches_for_no_candidate(score, choice):
+    quality = scored(score, (0, -0.004, 0.004), agreement=0.7, agreement_low=0.67, agreement_high=0.73)
+    assert advise([report(quality=scored(score)), report("fast", 20, 5, quality=quality)]).choice.experiment == choice

@@ -110,6 +110,10 @@ def _print_remarks(console: Console, run: list[Report], results: Path) -> None:
             outcomes = "" if quality.lost is None else f" ({quality.gained:,} gained, {quality.lost:,} lost)"
             label = f"{report.experiment} changed {quality.changed:,} of the answers{outcomes}"
             say_path(console, label, report_path(results, report).parent / quality.changed_file)
+        if quality and (place := quality.against_baseline.get("characters_until_departure")) is not None:
+            share = wording.figure(100 * quality.against_baseline["departed"])
+            words = f"{share}% of its outputs depart from the baseline's, on average after {place:,.0f} characters."
+            say(console, f"{report.experiment}: {words}")
 
 
 def _print_failures(console: Console, report: Report, results: Path) -> None:

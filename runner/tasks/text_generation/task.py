@@ -10,23 +10,21 @@ from typing import Any
 import numpy as np
 
 from runner.contracts.backend import Session
-from runner.contracts.signature import Array, Batch, Signature, Tensor
-from runner.contracts.task import Task
+from runner.contracts.signature import Array
 from runner.core.errors import UserError
 from runner.core.metrics import Statistics
 from runner.core.records import Metric, Notice, Quality
 from runner.data.columns import TEXT
 from runner.data.rows import open_rows
 from runner.spec.dataset import Dataset
-from runner.tasks.common.features import Features
 from runner.tasks.common.rows import refuse_keys
 from runner.tasks.common.tokenizer import TextTokenizer, choose_length
 from runner.tasks.text_generation import divergence
+from runner.tasks.text_generation.causal import CausalTask
 from runner.tasks.text_generation.corpus import Corpus, Window, read_corpus
 
 PERPLEXITY = Metric(name="perplexity", higher_is_better=False, scale="amount", formula="perplexity")
 _TEXT = replace(TEXT, also_called=(*TEXT.also_called, "prompt"))
-_INPUTS = ("input_ids", "attention_mask")
 _PREDICTIONS = "predictions.npz"
 _UNUSED_KEYS = ("labels", "label_map", "metrics", "unanswerable")
 # A window's logits take 4 bytes a word of the vocabulary for each token, so a model's own limit may be far too many.
@@ -38,37 +36,22 @@ _LEAST_BLOCKS = 8  # With fewer, Student's t widens an interval by a quarter, an
 # The baseline's sketch takes 776 bytes a position, so 13 MB at most.
 _MOST_KL_POSITIONS = 16384
 _CHUNK = 32  # Positions in fp64 at a time.
-_IGNORED_LABEL = -100
 
 
-class TextGeneration(Task):
-    def signature(self) -> Signature:
-        axes = ("batch", "sequence")
-        inputs = tuple(Tensor(name, "int64", axes) for name in _INPUTS)
-        outputs, rope = (Tensor("logits", "float32", axes),), self.context.model.config.get("rope_parameters") or {}
-        switch = rope.get("original_max_position_embeddings") if rope.get("rope_type") == "longrope" else None
-        return Signature("AutoModelForCausalLM", inputs, outputs, stateful=True, cache_void_after=switch)
-
-    def synthetic(self, batch_size: int, sequence_length: int, *, padded: bool = False) -> Batch:
-        """Padded on the left, as generation goes on from each row's end."""
-        batch = super().synthetic(batch_size, sequence_length, padded=padded)
-        return {name: array[:, ::-1].copy() for name, array in batch.items()}
-
-    def training_targets(self, batch: Batch) -> Batch:
-        """The model shifts them itself. A row's first token follows only padding, so it is no target."""
-        follows_text = batch["attention_mask"].cumsum(axis=1) > 1
-        return {"labels": np.where(follows_text & (batch["attention_mask"] > 0), batch["input_ids"], _IGNORED_LABEL)}
-
+class TextGeneration(CausalTask):
     def encode(self, dataset: Dataset, folder: Path, *, labelled: bool = True) -> dict[str, Any]:
-        refuse_keys(dataset, _UNUSED_KEYS, "is not for text-generation, which is scored by perplexity")
+        refuse_keys(
+            dataset,
+            _UNUSED_KEYS,
+            "is not for text-generation, which is scored by perplexity unless dataset.scoring says otherwise",
+        )
         tokenizer = TextTokenizer(self.model, folder)
         window, stride, start_tokens = self._windowing(dataset, tokenizer)
         rows = open_rows(self.context, dataset, (_TEXT,), layout="lines", labelled=labelled)
         # The rows of a plain text file are its lines, so this gives its text back. Other rows are documents.
         separator = "\n" if rows.table.facts.get("format") == "lines" else "\n\n"
         stream, facts = read_corpus(rows, tokenizer, dataset, separator, window, folder)
-        if stream.max() >= self.model.vocab_size:
-            raise UserError(f"the tokenizer of {self.model.name} gives tokens that its model lacks; save the right one")
+        self.require_known(int(stream.max()))
         method = facts | {"window": window, "stride": stride, "rows_joined_by": separator, "start_tokens": start_tokens}
         Corpus.save(folder, stream, method)
         return {"method": method}
@@ -83,18 +66,6 @@ class TextGeneration(Task):
         if not 1 <= stride <= window:
             raise UserError(f"dataset.stride is the step from one window to the next; set it between 1 and {window}")
         return window, stride, start_tokens
-
-    def rows(self, encoded: Path, batch_size: int) -> Iterator[Batch]:
-        """Each row as a prompt, cut to its last tokens where the new ones would not fit after it."""
-        job = self.context.job
-        new_tokens = max((shape.new_tokens or 0 for shape in job.timing.shapes(generates=True)), default=0)
-        features = Features(encoded, self.model.model_copy(update={"input_names": _INPUTS}), pad_left=True)
-        room = self.model.max_length - new_tokens if self.model.max_length else int(features.lengths.max())
-        if cut := int((features.lengths > room).sum()):
-            message = f"{cut} of {len(features)} prompts were cut to {room} tokens, to leave room for the new ones"
-            self.context.warn(Notice(code="truncated", message=message, remedy="Lower timing.new_tokens.", figure=cut))
-        for batch in features.shuffled(batch_size, job.seed):
-            yield {name: array[:, -room:].copy() for name, array in batch.items()}
 
     def scored_size(self, encoded: Path) -> tuple[int, int]:
         spans = Corpus(encoded).windows

@@ -5,6 +5,11 @@ from runner.spec.task import Config, TaskTraits, architectures
 
 class TextGenerationTraits(TaskTraits):
     implementation = "runner.tasks.text_generation.task:TextGeneration"
+    scorings = {
+        "perplexity": implementation,
+        "choices": "runner.tasks.text_generation.choices:Choices",
+        "answers": "runner.tasks.text_generation.answers:Answers",
+    }
     heads = ("ForCausalLM", "LMHeadModel")
     head_is_often_replaced = True
     generates = True

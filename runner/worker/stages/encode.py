@@ -42,7 +42,10 @@ def _require_scoring_libraries(context: Context, encoded: Path) -> None:
 
 
 def _encode(context: Context, dataset: Dataset, *, labelled: bool) -> str:
-    stamp = stamp_of_files(data_files(dataset.path))
+    def stamp_now() -> str:
+        return stamp_of_files(data_files(dataset.path) + data_files(dataset.shots.path if dataset.shots else None))
+
+    stamp = stamp_now()
 
     def make(folder: Path) -> dict[str, Any]:
         notices = []
@@ -55,7 +58,7 @@ def _encode(context: Context, dataset: Dataset, *, labelled: bool) -> str:
 
         context.progress("encoding the dataset" if labelled else "encoding the calibration rows")
         details = task_for(replace(context, emit=keep_notices)).encode(dataset, folder, labelled=labelled)
-        if stamp_of_files(data_files(dataset.path)) != stamp:
+        if stamp_now() != stamp:
             raise UserError(changed_message(f"the data {dataset.path}"))
         return {**details, "notices": notices}
 
@@ -77,8 +80,10 @@ def _encode(context: Context, dataset: Dataset, *, labelled: bool) -> str:
 
 def _warn_of_overlap(context: Context, encoded: Path, calibration: Path) -> None:
     task = task_for(context)
-    calibrated = list(map(str, task.example_inputs(calibration)))
-    shared = set(calibrated).intersection(map(str, task.example_inputs(encoded)))
+    examples = list(task.example_inputs(calibration))
+    # Calibration may read only the first part of an example, such as a question without its choices.
+    calibrated, width = list(map(str, examples)), max(map(len, examples), default=0)
+    shared = set(calibrated).intersection(str(inputs[:width]) for inputs in task.example_inputs(encoded))
     if count := sum(inputs in shared for inputs in calibrated):
         message = f"{count} of {len(calibrated)} calibration rows are also scored, which can flatter the score"
         remedy = "Give quantization.calibration a split or a path of its own."
