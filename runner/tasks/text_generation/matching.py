@@ -10,7 +10,7 @@ from runner.data.table import listing
 from runner.tasks.common.scorers import Scorer
 
 # Exact, as two large whole numbers may be one float.
-_NUMBER = re.compile(r"([-+]?)\$?([1-9]\d{0,2}(?:,\d{3})+|\d+|(?=\.))(\.\d+)?", re.ASCII)
+_NUMBER = re.compile(r"([-+]?)\$?([1-9]\d{0,2}(?:[, ]\d{3})+|\d+|(?=\.))([.,]\d+)?(e[-+]?\d{1,2})?")
 
 
 def until_stop(output: str, stops: Sequence[str]) -> tuple[str, bool]:
@@ -42,9 +42,9 @@ def normalised(answer: str) -> str:
     text = text.removesuffix(".") or text
     if not (number := _NUMBER.fullmatch(text)):
         return text
-    sign, whole, fraction = number.groups("")
-    digits = f"{Decimal(whole.replace(',', '') + fraction):f}"
-    digits = digits.rstrip("0").removesuffix(".") if fraction else digits
+    sign, whole, fraction, exponent = number.groups("")
+    digits = f"{Decimal(re.sub('[, ]', '', whole) + fraction.replace(',', '.') + exponent):f}"
+    digits = digits.rstrip("0").removesuffix(".") if "." in digits else digits
     return "-" * (sign == "-" and digits != "0") + digits
 
 

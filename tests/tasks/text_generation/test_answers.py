@@ -139,6 +139,14 @@ def test_logits_of_nan_give_no_score(saying):
         saying(["1"], ["1"], logit=np.nan)
 
 
+@pytest.mark.parametrize(
+    ("typed", "value"),
+    [("1.200E+03", "1200"), ("1 200", "1200"), ("\uff11\uff12", "12"), ("3,5", "3.5"), ("1.200", "1.2")],
+)
+def test_a_number_as_a_spreadsheet_writes_it(typed, value):
+    assert normalised(typed) == value
+
+
 @given(st.integers(-(10**30), 10**30), st.sampled_from(["{}", "{:,}", "{}.00", " {}.", "{:+}"]))
 def test_a_number_is_its_value_in_any_style_and_no_other(number, style):
     assert normalised(style.format(number)) == str(number) != normalised(style.format(number + 1))
