@@ -17,6 +17,7 @@ pytest_plugins = [
     "tests.support.models",
     "tests.support.nvml",
     "tests.support.questions",
+    "tests.support.servers",
 ]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

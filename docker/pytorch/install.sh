@@ -5,6 +5,8 @@ set -eu
 cd "$1"
 variant=$2
 mkdir -p wheels
+# An engine's image may set these for its own Python, which we must leave as it is.
+unset UV_SYSTEM_PYTHON UV_PYTHON UV_OVERRIDE UV_CONSTRAINT UV_TORCH_BACKEND PIP_CONSTRAINT
 [ ! -f ca-bundle.pem ] || export SSL_CERT_FILE="$PWD/ca-bundle.pem" PIP_CERT="$PWD/ca-bundle.pem"
 [ -z "${PIP_INDEX_URL:-}" ] || export UV_DEFAULT_INDEX="$PIP_INDEX_URL"
 export UV_NO_CACHE=1 UV_SYSTEM_CERTS=1 UV_HTTP_TIMEOUT=180

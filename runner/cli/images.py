@@ -11,8 +11,9 @@ from runner.core.progress import Progress
 from runner.launchers.apptainer.images import export_image
 from runner.launchers.containers.engine import connect
 from runner.launchers.containers.images import build_images, list_images
-from runner.launchers.containers.recipes import VARIANTS, addons, backends
+from runner.launchers.containers.recipes import VARIANTS, addons, backends, recipe_named, services
 from runner.machine.gpus import visible_gpus
+from runner.results.rows import group_by
 from runner.spec.launcher import Launcher
 
 
@@ -41,7 +42,10 @@ def command() -> None:
 
 
 _names = click.argument(
-    "names", nargs=-1, metavar="[BACKEND]...", type=click.Choice([*backends(), *addons()], case_sensitive=False)
+    "names",
+    nargs=-1,
+    metavar="[BACKEND]...",
+    type=click.Choice([*backends(), *addons(), *services()], case_sensitive=False),
 )
 _device = click.option(
     "--device",
@@ -58,10 +62,12 @@ _device = click.option(
 def build(names: tuple[str, ...], device: str, rebuild: bool) -> None:
     """Build the images of these backends, or of all, and print their tags.
 
-    The image `tensorrt` is large, so it is built only if it is named.
+    The images of TensorRT and of the engines are large, so they are built only if they are named.
     """
-    for tag in build_images(connect(), names or backends(), device, Launcher(), _Lines(), rebuild=rebuild):
-        click.echo(tag)
+    recipes = [recipe_named(name, device, Launcher()) for name in names or backends()]
+    for (variant, settings), alike in group_by(recipes, lambda recipe: recipe[1:]).items():
+        tags = build_images(connect(), [name for name, *_ in alike], variant, settings, _Lines(), rebuild=rebuild)
+        click.echo("\n".join(tags))
 
 
 @command.command()
@@ -76,10 +82,11 @@ def export(names: tuple[str, ...], device: str, output: Path | None) -> None:
     """Write these backends' images, or all, as files for Apptainer, and print their paths.
 
     Each is a .sif; or, if Apptainer is not installed here, a .tar that the first run on the cluster converts.
-    The image `tensorrt` is written only if it is named.
+    Those of TensorRT and of the engines are written only if they are named.
     """
     for name in names or backends():
-        click.echo(export_image(name, device, Launcher(), (output or sif_folder()).absolute(), _Lines()))
+        recipe = recipe_named(name, device, Launcher())
+        click.echo(export_image(*recipe, (output or sif_folder()).absolute(), _Lines()))
 
 
 @command.command("list")

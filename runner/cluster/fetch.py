@@ -31,7 +31,10 @@ def inputs_key(job: Job) -> str:
     """Jobs with the same key fetch the same, so a wide sweep fetches once for each model and backend."""
     fields = {"model", "revision", "no_weights", "onnx_file", "seed", "task", "scenario", "dataset", "launcher"}
     shared = job.model_dump(mode="json", include={*fields, "trust_remote_code", job.traits.own_table or ""})
-    return digest_of_value([shared, job.experiment.backend, job.experiment.image, job.experiment.calibration_rows()])
+    experiment = job.experiment
+    # A service's keys say which file it reads, and which program it runs.
+    own = experiment.model_dump(mode="json", exclude={"name", "gate"}) if experiment.service() else None
+    return digest_of_value([shared, experiment.backend, experiment.image, experiment.calibration_rows(), own])
 
 
 def fetch_all(

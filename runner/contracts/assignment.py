@@ -22,6 +22,7 @@ class Model(Record):
     revision: str | None  # The Hub commit.
     digest: str  # Changes whenever the content does.
     stamp: str = ""  # The sizes and dates of its local files when that digest was taken.
+    weights: str | None = None  # The experiment's own file of weights, which takes the place of the folder's.
     no_weights: bool = False
     trust_remote_code: bool = False
     seed: int = 0

@@ -91,7 +91,7 @@ class Replied(Record):
 
 class Failed(Record):
     kind: Literal["error"] = "error"
-    status: Literal["failed", "out_of_memory", "needs_network"]
+    status: Literal["failed", "timeout", "out_of_memory", "needs_network"]
     reason: str
     lacks: Lack | None = None
 

@@ -130,7 +130,7 @@ class ListShipment(Stage[Shipment]):
 @dataclass
 class Loaded:
     runtime: Runtime
-    load_s: float
+    load_s: float | None  # None for a model that runs elsewhere.
     cost: Cost | None = None  # Only for a cold start.
 
 

@@ -11,6 +11,10 @@ class NeedsNetworkError(UserError):
     """An input is not cached, and this worker is offline. The engine answers with a worker that is online."""
 
 
+class HungError(UserError):
+    """A process that a stage waits for did not answer in time."""
+
+
 def explain_os_error(error: OSError) -> str:
     """The cause and the fix of a fault of the file system."""
     where = error.filename or "the folder in use"

@@ -33,3 +33,7 @@ def _user_cache() -> Path:
 
 def _setting(variable: str, default: Path) -> Path:
     return Path(os.environ.get(variable) or default).expanduser().resolve()
+
+
+# Names the file in which a container finds its experiment's key.
+SECRET_PATH_VARIABLE = "RUNNER_SECRET_PATH"

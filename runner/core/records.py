@@ -47,9 +47,9 @@ class Artifact(Record):
 class Runtime(Record):
     """What a loaded model really got, read back from its library."""
 
-    device: str  # `cpu` or `cuda`
-    dtype: str
-    threads: int
+    device: str  # `cpu`, `cuda` or `remote`
+    dtype: str | None  # None where an engine does not tell, and for its quantized files.
+    threads: int | None
     provider: str | None = None
     details: dict[str, Any] = {}
 

@@ -1,6 +1,7 @@
 """Finds, fetches and reads the data to score and to calibrate on."""
 
 from pathlib import Path
+from pkgutil import resolve_name
 
 from runner.contracts.context import Context
 from runner.core.errors import UserError
@@ -24,6 +25,8 @@ def fetch_data(context: Context, *, online: bool) -> str | None:
 
 def content_digest(context: Context, dataset: Dataset, *, online: bool = False) -> str:
     """A digest of a dataset's files or, from the Hub, of its split's rows; and of those of its shots."""
+    if dataset.own_data:
+        return str(resolve_name(dataset.own_data)(context, dataset, online=online))
     if is_local(dataset.path):
         digest = digest_of_path(Path(dataset.path))
     else:
@@ -37,11 +40,11 @@ def calibration_data(job: Job) -> CalibrationData | None:
     rows = job.experiment.calibration_rows()
     if not rows:
         return None
-    if not (path := rows.path or (job.dataset and job.dataset.path)):
+    if not (path := rows.path or (job.dataset and not job.dataset.own_data and job.dataset.path)):
         raise UserError("static quantization needs rows to calibrate on; add a [dataset], or set calibration.path")
     inherited = {"columns", "max_length", "stride", "scoring", "prompt", "chat", "system"}
     if job.dataset and path == job.dataset.path:
         inherited |= set(SOURCE_KEYS)
-    shared = {key: getattr(job.dataset, key) for key in inherited} if job.dataset else {}
+    shared = {key: getattr(job.dataset, key) for key in inherited} if job.dataset and not job.dataset.own_data else {}
     shared |= {"part": rows.part, "limit": rows.samples, "shuffle": True}
     return CalibrationData.model_construct(path=path, split=rows.split, **shared)

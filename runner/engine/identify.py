@@ -19,7 +19,7 @@ def identify(trial: Trial) -> None:
     if trial.placed.fault:
         raise StageError("failed", trial.placed.fault)
     environment.versions = worker.call(Versions(), assignment)
-    environment.image_id = worker.image_id
+    environment.image_id, environment.base_image = worker.image_id, worker.base_image
     assignment.machine = machine_id(environment)
     try:
         trial.stamps = stamps(trial.job)
@@ -34,7 +34,7 @@ def identify(trial: Trial) -> None:
 
 
 def fetch(assignment: Assignment, worker: Worker, new_worker: Callable[..., Worker]) -> Fetched:
-    """The experiment's own `worker` never has a network. A second one is started only if something is missing."""
+    """The experiment's own `worker` never reaches the Hub. A second one is started only if something is missing."""
     if not assignment.refresh:
         with suppress(NeedsNetworkError):
             return worker.call(Fetch(online=False), assignment)

@@ -51,7 +51,7 @@ def place(spec: Spec, lane: Lane, gpus: Sequence[Gpu]) -> list[Placed]:
         kind = job.device.partition(":")[0] if job.device != "auto" else "cuda" if lane.gpus else "cpu"
         if job.experiment.only_on not in (None, kind):
             continue
-        kind = "cuda" if job.needs_gpu else kind
+        kind = "cpu" if job.remote else "cuda" if job.needs_gpu else kind
         if refusal := job.experiment.refusal(kind):
             raise UserError(f"{spec.name}: experiment `{job.experiment.label}`: {refusal}")
         placed.append(_on_gpus(job, lane, gpus) if kind == "cuda" else Placed(job))

@@ -24,6 +24,8 @@ from runner.machine.cpus import cpu_flags, cpu_name, describe_cpus
 from runner.machine.gpus import describe_gpus
 from runner.results.report import Environment, Report, Status
 from runner.results.store import report_path, save_report
+from runner.spec.experiment import is_sif
+from runner.spec.features import BACKENDS
 from runner.spec.input_files import what_changed
 from runner.spec.timing import Shape
 
@@ -173,10 +175,16 @@ def _warn(report: Report, notice: Notice) -> None:
 
 def needs_of(placed: Placed, *, cache: Path, cpus: tuple[int, ...] = (), online: bool = False) -> Needs:
     experiment = placed.job.experiment
+    service, image, base = experiment.service(), experiment.image, None
+    if service and not is_sif(image or ""):
+        image, base = None, image or BACKENDS[experiment.backend].makers_images.get("cuda" if placed.gpus else "cpu")
     return Needs(
         label=experiment.label,
         backend=experiment.backend,
-        image=experiment.image,
+        image=image,
+        service=service,
+        base=base,
+        extra=dataset.scoring if (dataset := placed.job.dataset) and dataset.own_data else None,
         addon=experiment.addon(),
         gpus=tuple(gpu.uuid for gpu in placed.gpus),
         cpus=cpus,
@@ -200,6 +208,8 @@ def blank_report(placed: Placed, position: int, context: ComparisonContext) -> R
         gpus=[asdict(gpu) for gpu in gpus],
         platform=platform.platform(),
     )
+    if job.remote:  # This machine only sends the requests.
+        environment.hardware, environment.device = f"remote: {job.remote}", "remote"
     return Report(
         spec=context.spec,
         run=context.run,
@@ -208,7 +218,7 @@ def blank_report(placed: Placed, position: int, context: ComparisonContext) -> R
         position=position,
         started_at=datetime.now(UTC),
         reason="the run ended before this experiment did; finish it with --resume",
-        model=job.onnx_file or job.model,
+        model=job.measured_model,
         task=job.task,
         dataset=job.traits.data_source(job),
         backend=job.experiment.backend,

@@ -51,6 +51,7 @@ class Worker:
         self.timeout = timeout
         self.loaded = False  # Whether a launch is waiting for requests.
         self.image_id: str | None = None
+        self.base_image: str | None = None
         self._handle: Handle | None = None
         self._inbox = _Inbox()
         self._greeted = False
@@ -72,7 +73,7 @@ class Worker:
             self._handle = self._launcher.start(self.needs, self._inbox.feed, self._log.write)
         except (UserError, OSError) as error:
             raise StageError("failed", f"the worker could not be started: {error}") from error
-        self.image_id = self._handle.image_id
+        self.image_id, self.base_image = self._handle.image_id, self._handle.base_image
 
     def begin(self, stage: Stage[Any], assignment: Assignment) -> None:
         """Start a stage and return, so that several workers can work at once."""
@@ -180,7 +181,7 @@ class Worker:
         if answer.status == "out_of_memory":
             raise StageError("out_of_memory", f"{self._out_of_memory(request, answer.lacks)}. {answer.reason}")
         fix = f"; for more shared memory, {self._launcher.more_shared_memory}" if answer.lacks == "shm" else ""
-        raise StageError("failed", answer.reason + fix)
+        raise StageError(answer.status, answer.reason + fix)
 
     def _death(self, request: Request[Any], how: str, out_of_memory: bool) -> StageError:
         if out_of_memory:

@@ -1,5 +1,6 @@
 """What the engine asks of a launcher. Every launcher runs `python -m runner.worker`."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,6 +8,8 @@ from pathlib import Path
 
 from runner.core.progress import Progress
 from runner.spec.addon import Addon
+from runner.spec.features import BACKENDS
+from runner.spec.service import Service
 
 # Takes bytes as they come, on any thread. They are chunks, not lines.
 Sink = Callable[[bytes], None]
@@ -23,8 +26,27 @@ class Needs:
     cpus: tuple[int, ...] = ()
     readable: tuple[Path, ...] = ()
     writable: tuple[Path, ...] = ()
-    online: bool = False  # Only an online worker gets a network and the Hub token.
+    online: bool = False  # Only an online worker reaches the Hub, and gets its token.
     addon: Addon | None = None
+    service: Service | None = None
+    extra: str | None = None  # One that it needs, and that our images lack.
+    base: str | None = None  # The service's own image, to which ours is added.
+
+    @property
+    def named_image(self) -> str | None:
+        """The one that the spec names, which rules out a plain process."""
+        is_makers = self.base and self.base in BACKENDS[self.backend].makers_images.values()
+        return self.image or (None if is_makers else self.base)
+
+    @property
+    def has_network(self) -> bool:
+        return self.online or bool(self.service and self.service.remote)
+
+    @property
+    def secret(self) -> str | None:
+        """The key of its service. A worker that only fetches does not get it."""
+        name = self.service and not self.online and self.service.secret
+        return os.environ.get(name) if name else None
 
     @property
     def our_image(self) -> str:
@@ -41,6 +63,7 @@ class Handle(ABC):
     """A started worker. It ends by itself when its standard input closes."""
 
     image_id: str | None = None
+    base_image: str | None = None
 
     @abstractmethod
     def send(self, data: bytes) -> None:

@@ -34,13 +34,15 @@ def choose_launcher(
 def _first_that_works(
     settings: Launcher, needs: Sequence[Needs], progress: Progress, docker: bool
 ) -> tuple[WorkerLauncher, str]:
-    images = [need.image for need in needs if need.image]
+    images = [need.named_image for need in needs if need.named_image]
     if any(map(is_sif, images)) or (images and not docker):
         return _ready("apptainer", settings, needs, progress), "an experiment names an image for it"
     if images:
         return _ready("docker", settings, needs, progress), _DOCKER_IS_READY
     if foreign := next((need.backend for need in needs if not BACKENDS[need.backend].has_image), None):
         return _ready("process", settings, needs, progress), f"the backend {foreign} has no image"
+    if extra := next((need.extra for need in needs if need.extra), None):
+        return _ready("process", settings, needs, progress), f"our images lack {extra}"
     faults = []
     if docker:
         try:

@@ -28,7 +28,7 @@ class ProcessLauncher(WorkerLauncher):
         self._settings = settings
 
     def prepare(self, needs: Needs, progress: Progress) -> None:
-        if needs.image:
+        if needs.named_image:
             raise UserError(f"experiment `{needs.label}` names an image, which needs Docker; start it, or drop `image`")
 
     def how_to_get(self, addon: Addon) -> str | None:

@@ -4,7 +4,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -118,21 +118,23 @@ def unpin() -> None:
         _confine(thread, set(allowed_cpus()))
 
 
-def wait_until_idle() -> None:
+def wait_until_idle(processes: Sequence[int | str] = ("self",)) -> None:
     """Pools spin for a while after a call, which would slow whoever is timed next."""
     deadline = time.monotonic() + _LONGEST_SPIN_S
     caller = threading.get_native_id()
-    others = [thread for thread in _threads() if thread != caller]
+    others = [f"{process}/task/{thread}" for process in processes for thread in _threads(process) if thread != caller]
     while any(map(_is_running, others)) and time.monotonic() < deadline:
         time.sleep(0.001)
 
 
-def _threads() -> list[int]:
-    return [int(task.name) for task in Path("/proc/self/task").iterdir()]
+def _threads(process: int | str = "self") -> list[int]:
+    with suppress(OSError):  # It has ended.
+        return [int(task.name) for task in Path(f"/proc/{process}/task").iterdir()]
+    return []
 
 
-def _is_running(thread: int) -> bool:
-    return (stat := procfs.stat(f"self/task/{thread}")) is not None and stat.state == "R"
+def _is_running(thread: str) -> bool:
+    return (stat := procfs.stat(thread)) is not None and stat.state == "R"
 
 
 def _run_times() -> dict[int, int]:

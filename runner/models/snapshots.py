@@ -61,7 +61,8 @@ def companion_files(model: Path, *, code: bool) -> dict[Path, Path]:
 
 
 def needs_weights(job: Job) -> bool:
-    return not (job.no_weights or job.onnx_file)
+    service = job.experiment.service()
+    return not (job.no_weights or job.onnx_file or (service and not service.reads_weights))
 
 
 def lacking(snapshot: Path, job: Job) -> list[str]:

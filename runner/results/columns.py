@@ -35,7 +35,7 @@ _ALL = (
     Column("dtype", "text", "The floating-point type, as read back from the backend."),
     Column("quantization", "text", "Such as `dynamic int8`."),
     Column("threads", "integer", "CPU threads, as read back from the backend."),
-    Column("device", "text", "`cpu` or `cuda`."),
+    Column("device", "text", "`cpu`, `cuda`, or for an endpoint, `remote`."),
     Column(
         "hardware", "text", "The GPU's name, with their number if several, or the CPU's with the CPUs and quota used."
     ),

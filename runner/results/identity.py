@@ -30,7 +30,7 @@ from runner.spec.dataset import IMPLIED, Dataset
 _NOT_MEASURED = ("launcher", "gate", "timeout")
 # `machine_id` has what counts of the first four. The others differ between equal machines, or are outcomes.
 _NOT_THE_EXPERIMENT = {"cpu_flags", "gpus", "image_id", "hardware"} | {
-    "cpus", "platform", "launcher_reason", "isolation", "runtime",
+    "cpus", "platform", "launcher_reason", "isolation", "runtime", "base_image",
 }  # fmt: skip
 # Where the data lies, what is reported beside the score, and how the model is run on it.
 _NOT_THE_DATA = ("path", "revision", "metrics", "metric_options", "batch_size")
@@ -92,7 +92,7 @@ def same_subject(one: Report, other: Report) -> bool:
 
     def named(report: Report) -> tuple[object, ...]:
         experiment = config_table(report, "experiment")
-        return experiment.get("model"), experiment.get("revision")
+        return experiment.get("model"), experiment.get("revision"), experiment.get("file")
 
     same_model = named(one) != named(other) or one.environment.model_digest == other.environment.model_digest
     return same_model and shared(one) == shared(other)

@@ -104,6 +104,7 @@ class Environment(Record):
     launcher: str | None = None
     launcher_reason: str | None = None
     image_id: str | None = None
+    base_image: str | None = None  # An engine's own image, with its digest as the container engine gave it.
     hardware: str | None = None  # The GPU's name, or the CPU's with the number of CPUs used.
     device: str | None = None
     cpu: str | None = None

@@ -82,12 +82,14 @@ def _finite(row: Row) -> Row:
 def _common(report: Report) -> Row:
     """What all rows of a report share."""
     quality, codes = report.quality, dict.fromkeys(notice.code for notice in report.warnings)
+    runtime = report.environment.runtime
     started = report.started_at if report.started_at.tzinfo else report.started_at.replace(tzinfo=UTC)
     return {
         **_fields(report, "spec", "run", "experiment", "baseline", "model", "task", "dataset"),
-        **_fields(report, "backend", "quantization", "load_s"),
+        **_fields(report, "backend", "load_s"),
         **_fields(report.environment, "model_revision", "hardware", "launcher", "device"),
-        **_fields(report.environment.runtime, "device", "dtype", "threads", "provider"),  # As read back.
+        **_fields(runtime, "device", "dtype", "threads", "provider"),  # As read back.
+        "quantization": report.quantization or (runtime.details.get("quantization") if runtime else None),
         **_fields(quality, "metric", "examples", "agreement", *INTERVALS["agreement"]),
         **_fields(None if "constant_values" in codes else quality, *_SCORE),  # 0.1.0 gave that correlation as 0.
         **_fields(report.artifact, "size_mb"),

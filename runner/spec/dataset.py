@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from runner.spec.fields import Amount, Count, Location, Lower, Several, Table, Text, Whole, is_local
+from runner.spec.fields import Amount, Count, Hyphenated, Location, Several, Table, Text, Whole, is_local
 from runner.spec.prompts import Pattern, Shots, Template, Verbatim
 
 # The keys that only some values of `scoring` take.
@@ -22,8 +22,12 @@ _SCORING_KEYS = {
     "perplexity": ("max_tokens", "stride"),
     "choices": (*_OF_PROMPTS, "choices"),
     "answers": (*_OF_PROMPTS, "max_new_tokens", "stop", "extract"),
+    "lm-eval": ("chat", "system", "shots", "metric"),
 }
-_PROMPTING_KEYS = {*_SCORING_KEYS["choices"], *_SCORING_KEYS["answers"]}
+_PROMPTING_KEYS = {key for scoring, keys in _SCORING_KEYS.items() if scoring != "perplexity" for key in keys}
+# A scoring whose library brings its own data. It is also the name of that extra, which our images lack. The function
+# fetches the data, and gives its digest.
+_OWN_DATA = {"lm-eval": "runner.tasks.text_generation.harness.tasks:digest"}
 DEFAULT_NEW_TOKENS = 128
 # Writing these out changes nothing.
 IMPLIED = {"scoring": "perplexity", "chat": False, "max_new_tokens": DEFAULT_NEW_TOKENS}
@@ -79,7 +83,7 @@ class Dataset(Table):
 
     default_splits: ClassVar[tuple[str, ...]] = ("validation", "test")
 
-    path: Location = Field(description="A Hub id, a folder or a file.")
+    path: Location = Field(description="A Hub id, a folder or a file. For `lm-eval`, a task's name or its YAML file.")
     config: Text | None = Field(None, description="The dataset's configuration, where it has several.")
     split: Text | None = Field(None, description="The split. Default: `validation`, `test` or the only one.")
     revision: Text | None = Field(None, description="A branch, tag or commit of a Hub dataset.")
@@ -120,7 +124,7 @@ class Dataset(Table):
         "For perplexity, the tokens from one window's start to the next.",
     )
     max_tokens: Count | None = Field(None, description="Perplexity only: score the first tokens only.")
-    scoring: Annotated[Literal["perplexity", "choices", "answers"], Lower] | None = Field(
+    scoring: Annotated[Literal["perplexity", "choices", "answers", "lm-eval"], Hyphenated] | None = Field(
         None, description="Text generation only: what is scored. Default: `perplexity`."
     )
     prompt: Template | None = Field(
@@ -142,9 +146,18 @@ class Dataset(Table):
         None, description="For answers: a regular expression whose first match, or its group, is the answer."
     )
 
+    metric: Text | None = Field(
+        None, description="For `lm-eval`: which of the task's metrics is the score, as `acc_norm`. Default: its first."
+    )
+
+    @property
+    def own_data(self) -> str | None:
+        """`module:function` that fetches its data and gives a digest, if our readers do not read it."""
+        return _OWN_DATA.get(self.scoring or "")
+
     def shot_rows(self) -> "Dataset | None":
         """Its `shots`, as data that is read as it is."""
-        if not (shots := self.shots):
+        if not (shots := self.shots) or self.own_data:
             return None
         path = shots.path or self.path
         shared = (
@@ -171,6 +184,8 @@ class Dataset(Table):
                 raise ValueError(f"`{key}` is only for scoring = {takers}; set that, or remove `{key}`")
         if self.scoring == "choices" and not self.choices:
             raise ValueError('scoring = "choices" needs their columns; add some, as in choices = ["a", "b"]')
+        if self.own_data and (self.columns != Columns() or (self.shots and (self.shots.path or self.shots.split))):
+            raise ValueError("the task names its columns and the source of its shots; give only shots = { count = N }")
         if self.system and self.chat is False:
             raise ValueError("`system` needs the chat template; remove it, or chat = false")
         return self

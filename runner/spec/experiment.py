@@ -10,6 +10,7 @@ from runner.spec.addon import Addon
 from runner.spec.dataset import Part
 from runner.spec.fields import Amount, Count, Device, Dtype, Location, Lower, Table, Text, existing_path, is_local
 from runner.spec.gate import Gate
+from runner.spec.service import Service
 
 if TYPE_CHECKING:
     from runner.spec.model import Job
@@ -86,6 +87,18 @@ class Experiment(Table):
         """The libraries that it needs besides its backend's."""
         return None
 
+    def service(self) -> Service | None:
+        """Set if its model runs outside the worker's own process."""
+        return None
+
+    def weights_file(self) -> str | None:
+        """A file that holds its weights: a path, or a name in the repository or folder of its model."""
+        return None
+
+    def variations(self) -> Sequence["TuningRecipe"]:
+        """What `tune` tries besides, by changing these options."""
+        return ()
+
     def remedy_for_idle_gpu(self, capability: Capability, *, generates: bool) -> str | None:
         """A sentence on the options that would spare the GPU its wait for the CPU; None if none is left to set."""
         return None
@@ -111,6 +124,9 @@ class Options(Experiment):
     implementation: ClassVar[str] = ""  # `module:Class` of its Backend, which only a worker imports.
     capabilities: ClassVar[frozenset[Capability]] = frozenset({"forward"})
     has_image: ClassVar[bool] = False  # Whether `docker/` has its libraries. If not, `auto` runs it as a process.
+    # For a service, by device: the image of its makers, to which we add the worker.
+    makers_images: ClassVar[Mapping[str, str]] = {}
+    extra: ClassVar[str] = ""  # The extra that has its libraries, if that has another name than the backend.
     reads_onnx: ClassVar[bool] = True  # Whether an experiment's `model` may be an .onnx file.
     uses_several_gpus: ClassVar[bool] = False  # Whether `gpus` may be above 1.
     tuning_recipes: ClassVar[Mapping[str, Sequence[TuningRecipe]]] = {}  # For `cpu` and for `cuda`.

@@ -19,6 +19,10 @@ BACKENDS = Registry(
         "pytorch": "runner.backends.pytorch.options:PyTorch",
         "onnxruntime": "runner.backends.onnxruntime.options:OnnxRuntime",
         "openvino": "runner.backends.openvino.options:OpenVino",
+        "llama.cpp": "runner.backends.servers.options:LlamaCpp",
+        "vllm": "runner.backends.servers.options:Vllm",
+        "server": "runner.backends.servers.options:Server",
+        "endpoint": "runner.backends.servers.options:Endpoint",
     },
 )
 TASKS = Registry(

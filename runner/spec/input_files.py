@@ -43,7 +43,16 @@ def model_files(job: Job) -> list[Path]:
             files = [file for file in files if not _WEIGHTS.fullmatch(file.name)]
     if job.onnx_file and (graph := Path(job.onnx_file)).is_file():
         files += [graph, *filter(Path.is_file, _external_data(graph, stamp_of_files([graph])))]
+    if weights := job.local_weights:
+        files += filter(Path.is_file, map(weights.with_name, shards_of(weights.name)))
     return files
+
+
+def shards_of(name: str) -> list[str]:
+    """The names of all parts of a file that is split as llama.cpp splits one, the first first. Else its own."""
+    if not (split := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})(\.\w+)", name)):
+        return [name]
+    return [f"{split[1]}-{part:05}-of-{split[2]}{split[3]}" for part in range(1, int(split[2]) + 1)]
 
 
 def _read_by_libraries(folder: Path) -> list[Path]:
@@ -78,7 +87,8 @@ def _open_to_code(job: Job, folder: Path) -> list[Path]:
 
 def own_files(job: Job) -> list[Path]:
     """Kernels, metrics, a plugin's code and the other files that options name, with the code that they import."""
-    roots = [Path(path) for path in job.experiment.local_paths() if path not in (job.model, job.onnx_file)]
+    models = (job.model, job.experiment.model)
+    roots = [Path(path) for path in job.experiment.local_paths() if path not in models]
     roots += [Path(path) for path in job.dataset.metrics if is_local(path)] if job.dataset else []
     roots += BACKENDS.plugin_paths(job.experiment.backend) + SCENARIOS.plugin_paths(job.scenario)
     roots += TASKS.plugin_paths(job.task) if job.task else []
@@ -115,7 +125,7 @@ def data_files(path: str | None) -> list[Path]:
 
 
 def _model_name(job: Job) -> str:
-    return f"the model {job.onnx_file or job.model}"
+    return f"the model {job.measured_model}"
 
 
 def require_same_model(job: Job, stamp: str) -> None:

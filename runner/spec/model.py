@@ -63,8 +63,28 @@ class Job(Common):
         return self.experiment.gpus if self.traits.implementation_with_ranks else 1
 
     @property
+    def remote(self) -> str | None:
+        """The host of its model, if that is not ours to run."""
+        return service.remote if (service := self.experiment.service()) else None
+
+    @property
+    def local_weights(self) -> Path | None:
+        """The experiment's own file of weights, unless that lies on the Hub."""
+        file, source = self.experiment.weights_file(), self.experiment.model or self.model or ""
+        return Path(source, file) if file and (is_local(file) or is_local(source)) else None
+
+    @property
+    def measured_model(self) -> str | None:
+        """What reports give as their `model`."""
+        if file := self.experiment.weights_file():
+            return str(self.local_weights or f"{self.experiment.model or self.model}/{file}")
+        return self.onnx_file or self.model
+
+    @property
     def needs_gpu(self) -> bool:
         """Whether it cannot do without one. Ranks run on the CPU only where the spec says `cpu`."""
+        if self.remote:
+            return False
         if self.device == "auto":
             return self.experiment.gpus > 1 and self.experiment.only_on != "cpu"
         return self.device != "cpu"
@@ -74,8 +94,8 @@ class Job(Common):
         data = [self.dataset.path, *self.dataset.metrics] if self.dataset else []
         data += [shots.path] if self.dataset and (shots := self.dataset.shot_rows()) else []
         paths = [*filter(is_local, data), *self.experiment.local_paths(), *filter(is_local, [self.model or ""])]
-        if self.onnx_file:
-            paths.append(str(Path(self.onnx_file).parent))  # Its weights may lie beside it.
+        if file := self.onnx_file or self.local_weights:
+            paths.append(str(Path(file).parent))  # More of its weights may lie beside it.
         return list(dict.fromkeys(paths))
 
 
@@ -90,10 +110,20 @@ class Spec(Common):
         onnx_file = experiment.model if (experiment.model or "").lower().endswith(".onnx") else None
         if onnx_file and (Path(onnx_file).parent / "config.json").is_file():
             shared |= {"model": str(Path(onnx_file).parent), "revision": None}
-        elif experiment.model and not onnx_file:
+        elif experiment.model and not (onnx_file or self._describes_file_of(experiment)):
             shared |= {"model": experiment.model, "revision": None}
-        shared["revision"] = experiment.revision or shared["revision"]
+        elif not self.model and is_local(file := experiment.weights_file() or ""):
+            shared["model"] = str(Path(file).parent)
+        if not self._describes_file_of(experiment):
+            shared["revision"] = experiment.revision or shared["revision"]
         shared["device"] = experiment.device or self.device
         if experiment.gate:
             shared["gate"] = (self.gate or Gate()).model_copy(update=experiment.gate.model_dump(exclude_none=True))
         return Job.model_construct(experiment=experiment, onnx_file=onnx_file, **shared)
+
+    def _describes_file_of(self, experiment: Experiment) -> bool:
+        """Whether the experiment's own `model` only holds its file of weights, and the spec's gives the tokenizer."""
+        file, own = experiment.weights_file(), experiment.model
+        if not (file and own and self.model) or is_local(file):
+            return False
+        return not (is_local(own) and Path(own, "tokenizer_config.json").is_file())

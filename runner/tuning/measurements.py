@@ -182,7 +182,8 @@ class Measurer:
 
     def _check_backend(self, trial: Trial) -> None:
         experiment = trial.job.experiment
-        key = experiment.backend, experiment.image, experiment.addon()
+        # Each service may have a program or an address of its own.
+        key = experiment.backend, experiment.image, experiment.addon(), experiment.service() and experiment.label
         if key not in self._unavailable:
             try:
                 trial.worker.call(Versions(), trial.assignment)

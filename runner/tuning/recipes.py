@@ -119,7 +119,15 @@ def choose_recipes(
 
 def _built_in(experiments: Sequence[Experiment], device: Device) -> Iterator[tuple[Recipe, str | None]]:
     """Our backends' recipes in their order, each with the reason why it cannot run here, if there is one."""
+    for own in experiments:
+        for change in own.variations():
+            table = {
+                key: value for key, value in (Recipe.of(own).table | dict(change.options)).items() if value is not None
+            }
+            yield Recipe(f"{own.label}-{change.name}", table), None
     baseline = Recipe.of(experiments[0]).table
+    if experiments[0].weights_file():  # Its `model` only holds that file.
+        baseline = {key: value for key, value in baseline.items() if key not in ("model", "revision")}
     rows = next(filter(None, map(_rows_of, experiments)), None)
     backends = BACKENDS.ours().items()
     offers = [(name, offer) for name, backend in backends for offer in backend.tuning_recipes.get(device.kind, ())]

@@ -79,10 +79,10 @@ class Tuning:
         return place(spec, self._lane, self._gpus)[0]
 
     def _leave_out_those_with_no_image(self, context: ComparisonContext) -> None:
-        faults: dict[tuple[str, str | None], str | None] = {}  # By image, so that no build fails twice.
+        faults: dict[object, str | None] = {}  # By image, so that no build fails twice.
         for recipe in list(self.recipes):
             needs = needs_of(self._place(recipe.experiment(), None), cache=context.cache)
-            if (image := (needs.our_image, needs.image)) not in faults:
+            if (image := (needs.our_image, needs.image, needs.base)) not in faults:
                 faults[image] = self._prepare(needs, context.launcher)
             if fault := faults[image]:
                 self.left_out[recipe.name] = fault

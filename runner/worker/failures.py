@@ -12,8 +12,9 @@ from typing import Literal
 
 from runner.contracts.context import Context
 from runner.contracts.protocol import Failed, Lack
-from runner.core.errors import NeedsNetworkError, UserError, explain_os_error
+from runner.core.errors import HungError, NeedsNetworkError, UserError, explain_os_error
 from runner.core.paths import hub_cache
+from runner.spec.features import BACKENDS
 
 SHARED_MEMORY = Path("/dev/shm")
 
@@ -34,6 +35,7 @@ _NO_SPACE = re.compile(r"No space left on device|Disk quota exceeded|Not enough 
 _IN_SHARED_MEMORY = re.compile(r"/dev/shm\b|</torch_\w+>")
 # The messages of these quote what the user gave.
 _ABOUT_INPUT = (UserError, ValueError, LookupError, TypeError, AttributeError, SyntaxError)
+_OWN_EXTRAS = {"evaluate": "evaluate", "lm_eval": "lm-eval"}
 _FULL_MB = 1
 _LONGEST_REASON = 2000
 
@@ -53,6 +55,8 @@ def error_event(error: Exception, context: Context) -> Failed:
     if isinstance(error, NeedsNetworkError):
         return Failed(status="needs_network", reason=str(error))
     traceback.print_exception(error)
+    if isinstance(error, HungError):
+        return _event("timeout", str(error))
     # A wrapper's advice, such as to export again, is wrong where the machine has run out of something.
     for cause in _causes(error):
         if lacks := _lacking_memory(cause, context.device):
@@ -65,7 +69,7 @@ def error_event(error: Exception, context: Context) -> Failed:
     return _event("failed", reason)
 
 
-def _event(status: Literal["failed", "out_of_memory"], reason: str, lacks: Lack | None = None) -> Failed:
+def _event(status: Literal["failed", "timeout", "out_of_memory"], reason: str, lacks: Lack | None = None) -> Failed:
     reason = reason[:_LONGEST_REASON].encode(errors="replace").decode()
     return Failed(status=status, reason=reason, lacks=lacks)
 
@@ -118,7 +122,7 @@ def _reason(error: Exception, backend: str) -> str:
     if isinstance(error, UserError):
         return str(error)
     if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
-        extra = "evaluate" if error.name == "evaluate" else backend
+        extra = _OWN_EXTRAS.get(error.name) or BACKENDS[backend].extra or backend
         return (
             f"{error.name} is not installed where the worker runs; install evenbench[{extra}] there, "
             f"and {error.name} too if your own code or the model's imports it"

@@ -41,12 +41,13 @@ class Launch:
 
     def __init__(self, context: Context, cpu_joules: ReadJoules = dict) -> None:
         self._context, self._cpu_joules = context, cpu_joules
+        self._service = context.job.experiment.service()
         self._import_ms = self._import_disk_mb = 0.0
         self._tree, self._thread_s = ProcessTree(), 0.0
 
     @cached_property
     def _trackers(self) -> Trackers:
-        return Trackers(self._context.assignment.gpus, self._cpu_joules)
+        return Trackers(self._context.assignment.gpus, self._cpu_joules, self._service)
 
     def import_libraries(self) -> None:
         """Do the first part of a cold start. `load` adds it to its own figures, and may run in a fork."""
@@ -57,18 +58,18 @@ class Launch:
 
     @Load.handler
     def load(self, request: Load) -> Loaded:
-        """The time of a cold start includes the import of the libraries."""
+        """The time of a cold start includes the import of the libraries, unless those are only a client's."""
         pinning.usable_cores()  # Remembered before any pinning narrows the mask.
         with self._trackers.loading if request.cold else nullcontext():
             start = clock.now()
             self._scenario = scenario_for(self._context)
-            seconds = (self._import_ms + clock.milliseconds(start, clock.now())) / 1000
+            seconds = (clock.milliseconds(start, clock.now()) + (0 if self._service else self._import_ms)) / 1000
         cost = self._trackers.loading.cost(self._scenario.allocator_peaks) if request.cold else None
         runtime = self._scenario.runtime()
         verify(self._context, runtime)
         gc.freeze()  # A full collection over the model's objects would land in some sample.
         pinning.wait_until_idle()
-        return Loaded(runtime, seconds, cost)
+        return Loaded(runtime, None if self._context.job.remote else seconds, cost)
 
     @MeasureCosts.handler
     def measure_costs(self, request: MeasureCosts) -> Costs:
@@ -81,17 +82,12 @@ class Launch:
 
     @Warm.handler
     def warm(self, request: Warm) -> Warmed:
-        step, threads = self._open(request.case), self._context.threads
+        step = self._open(request.case)
         step.check_outputs()
-        times: list[float] = []
-        # A first call that compiles hides the pool's share of the work, so the second may have to show it.
-        for _ in range(2):
-            pinned = pinning.pin_busy_threads(lambda: times.append(clock.time_call(step.run)), threads)
-            if pinned.threads == threads:
-                break
-        for notice in filter(None, (pinned.failure, pinning.quota_notice(threads))):
+        # A service places its own threads, as it does for its users.
+        call_ms, settled = warm_up(step.run, clock.time_call(step.run) if self._service else self._pin(step))
+        if notice := None if self._context.job.remote else pinning.quota_notice(self._context.threads):
             self._context.warn(notice)
-        call_ms, settled = warm_up(step.run, times[-1])
         step.rest()
         pinning.wait_until_idle()
         self._thread_s = time.thread_time()
@@ -119,6 +115,18 @@ class Launch:
     @Unload.handler
     def unload(self, request: Unload) -> None:
         self._scenario.close()
+
+    def _pin(self, step: Step) -> float:
+        """Run it, and pin the threads that did the work. Returns the milliseconds of the last call."""
+        times: list[float] = []
+        # A first call that compiles hides the pool's share of the work, so the second may have to show it.
+        for _ in range(2):
+            pinned = pinning.pin_busy_threads(lambda: times.append(clock.time_call(step.run)), self._context.threads)
+            if pinned.threads == self._context.threads:
+                break
+        if pinned.failure:
+            self._context.warn(pinned.failure)
+        return times[-1]
 
     def _open(self, case: Case) -> Step:
         vars(self).pop("_step", None)  # Free the last case's inputs before making the next's.

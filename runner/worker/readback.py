@@ -11,6 +11,9 @@ def verify(context: Context, runtime: Runtime) -> None:
     # A user's own graph and a scenario without a model bring their own types.
     if context.job.traits.needs_model and not (context.job.onnx_file and context.job.experiment.dtype == "fp32"):
         asked["dtype"] = context.job.experiment.dtype
+    if service := context.job.experiment.service():  # It may not tell, and may have been left to choose.
+        told = (key for key, value in asked.items() if value and getattr(runtime, key))
+        asked = {} if service.remote else {key: asked[key] for key in told}
     for key, value in asked.items():
         if (got := getattr(runtime, key)) != value:
             raise UserError(f"the spec asks for {key} {value}, but the model got {got}; change `{key}`, or see the log")

@@ -47,9 +47,10 @@ def export_image(name: str, variant: str, settings: Launcher, folder: Path, prog
             try:
                 engine = connect()
             except UserError as error:
+                base = f"RUNNER_BASE_IMAGE={shlex.quote(settings.base_image)} " if settings.base_image else ""
                 raise UserError(
                     f"there is no {sif}, and no Docker engine to make it ({error}); on a machine that has one, run "
-                    f"`runner images export {name} --device {variant} --output DIR` with this release and base "
+                    f"`{base}runner images export {name} --device {variant} --output DIR` with this release and base "
                     "image, and copy the file here; or set `image` to a .sif"
                 ) from error
             build_images(engine, [name], variant, settings, progress)

@@ -15,7 +15,7 @@ from runner.launchers.base import Handle, Needs, Sink, WorkerLauncher
 from runner.launchers.containers import owners
 from runner.launchers.containers.environment import WORKER, binds_of, environment_of, hub_token
 from runner.launchers.containers.mounts import Bind
-from runner.launchers.containers.recipes import SOURCE
+from runner.launchers.containers.recipes import SOURCE, recipe_for
 from runner.launchers.process import ProcessHandle
 from runner.spec.addon import Addon
 from runner.spec.experiment import is_sif
@@ -37,7 +37,7 @@ class ApptainerLauncher(WorkerLauncher):
             raise UserError("there is no `apptainer` on PATH; try `module load apptainer`, or use --launcher process")
         self._settings = settings
         self._temporary = Path(os.environ.get("APPTAINER_TMPDIR") or tempfile.gettempdir())
-        self._images: dict[str | tuple[str, str], Path] = {}
+        self._images: dict[object, Path] = {}
         self._cuts_network = False
 
     def prepare(self, needs: Needs, progress: Progress) -> Path:
@@ -46,9 +46,10 @@ class ApptainerLauncher(WorkerLauncher):
                 f"experiment `{needs.label}` names the image {needs.image}, but Apptainer needs a .sif file; "
                 "make one with `apptainer pull`, and set `image` to its path"
             )
-        key = needs.image or (needs.our_image, needs.variant)
+        recipe = recipe_for(needs, self._settings)
+        key = needs.image or (*recipe[:2], needs.base)
         if key not in self._images:
-            image = Path(key) if isinstance(key, str) else export_image(*key, self._settings, sif_folder(), progress)
+            image = Path(key) if isinstance(key, str) else export_image(*recipe, sif_folder(), progress)
             identity(image)  # Refuses a file that is no image.
             if not self._images:
                 self._cuts_network = self._try_out(image, progress)
@@ -65,7 +66,7 @@ class ApptainerLauncher(WorkerLauncher):
         # Apptainer mounts in the order given, and an outer place would hide an inner one.
         options = [_mount(place, binds[place]) for place in sorted(binds)]
         options += ["--nv"] if needs.gpus else []
-        options += _NO_NETWORK if self._cuts_network and not needs.online else []
+        options += _NO_NETWORK if self._cuts_network and not needs.has_network else []
         # Apptainer has started threads before its process could be pinned from outside.
         pinning = ["taskset", "-c", ",".join(map(str, needs.cpus))] if needs.cpus else []
         image_id, folder = identity(image), self._new_folder()
@@ -75,7 +76,7 @@ class ApptainerLauncher(WorkerLauncher):
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
-        handle.image_id, handle.folder = image_id, folder
+        handle.image_id, handle.base_image, handle.folder = image_id, needs.base, folder
         return handle
 
     def clear_leftovers(self) -> int:
@@ -107,6 +108,8 @@ class ApptainerLauncher(WorkerLauncher):
             inside["RUNNER_MEMORY_MB"] = str(self._settings.memory_mb)
         if token := hub_token(needs):
             inside["HF_TOKEN"] = token
+        if needs.service and needs.service.secret and needs.secret:
+            inside[needs.service.secret] = needs.secret
         return host_environment() | {f"APPTAINERENV_{name}": value for name, value in inside.items()}
 
     def _new_folder(self) -> str:

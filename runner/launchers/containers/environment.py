@@ -26,7 +26,7 @@ def binds_of(needs: Needs, settings: Launcher) -> dict[Path, Bind]:
     binds = plan_mounts([*needs.readable, *moved], [*needs.writable, hub])
     if needs.image:
         binds[Path(SOURCE, PACKAGE.name)] = Bind(PACKAGE)
-    if needs.online and (bundle := ca_bundle(settings)):
+    if needs.has_network and (bundle := ca_bundle(settings)):
         binds[_CA_BUNDLE] = Bind(bundle)
     return binds
 
@@ -38,10 +38,11 @@ def environment_of(needs: Needs, settings: Launcher) -> dict[str, str]:
         "HF_HUB_CACHE": str(hub_cache()),
         "CUDA_VISIBLE_DEVICES": ",".join(needs.gpus),
     }
-    if not needs.online:
-        return variables | {"HF_HUB_OFFLINE": "1"}
+    hub = _hub_settings() if needs.online else {"HF_HUB_OFFLINE": "1"}
+    if not needs.has_network:
+        return variables | hub
     certificates = dict.fromkeys(CA_VARIABLES, str(_CA_BUNDLE)) if ca_bundle(settings) else {}
-    return _hub_settings() | proxies() | certificates | variables
+    return hub | proxies() | certificates | variables
 
 
 def hub_token(needs: Needs) -> str | None:

@@ -23,7 +23,16 @@ from runner.core.files import digest_of_value
 from runner.core.progress import Progress, log
 from runner.launchers.containers.engine import Engine
 from runner.launchers.containers.environment import proxies
-from runner.launchers.containers.recipes import VARIANTS, Build, addons, backends, builds_of, supplies
+from runner.launchers.containers.recipes import (
+    VARIANTS,
+    Build,
+    addons,
+    backends,
+    builds_of,
+    recipe_named,
+    services,
+    supplies,
+)
 from runner.spec.launcher import Launcher
 
 Details = dict[str, Any]  # What the engine says of an image.
@@ -77,8 +86,8 @@ def named_image(engine: Engine, name: str, progress: Progress) -> Details:
 
 def list_images(engine: Engine, settings: Launcher) -> list[Image]:
     """The images that workers run, without those that they are built on."""
-    names = [*backends(), *addons()]
-    wanted = {builds_of(name, variant, settings)[-1].tag for name in names for variant in VARIANTS}
+    names = [*backends(), *addons(), *services()]
+    wanted = {builds_of(*recipe_named(name, variant, settings))[-1].tag for name in names for variant in VARIANTS}
     with engine.explained("list its images"):
         listed = engine.api.images()
     images = []

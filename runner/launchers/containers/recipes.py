@@ -15,7 +15,10 @@ from pathlib import Path
 from runner.core.errors import UserError
 from runner.core.files import digest_of_value
 from runner.core.paths import PACKAGE, bundled
+from runner.launchers.base import Needs
+from runner.spec.features import BACKENDS
 from runner.spec.launcher import Launcher
+from runner.spec.service import Service
 
 VARIANTS = ("cpu", "cuda")
 CPU_BASE = "ubuntu:24.04"  # The system and the Python of the CUDA base.
@@ -50,6 +53,25 @@ def addons() -> dict[str, str]:
     """The images that are built only when they are needed, each with the backend that it adds to. All are for CUDA."""
     folders = (file.parent for file in sorted(bundled("docker").glob("*/*/Dockerfile")))
     return {folder.name: folder.parent.name for folder in folders}
+
+
+def services() -> list[str]:
+    """The backends whose images stand on their makers' own. They are built only when they are needed."""
+    return [name for name, backend in BACKENDS.ours().items() if backend.makers_images]
+
+
+def recipe_for(needs: Needs, settings: Launcher) -> tuple[str, str, Launcher]:
+    """The name, the variant and the settings of the image that a worker runs in, unless it names an `image`."""
+    if not needs.service:
+        return needs.our_image, needs.variant, settings
+    return foundation(), "cpu", settings.model_copy(update={"base_image": needs.base or settings.base_image})
+
+
+def recipe_named(name: str, variant: str, settings: Launcher) -> tuple[str, str, Launcher]:
+    """As `recipe_for`, for one of `backends`, `addons` or `services`. A service's worker is only its client."""
+    if name not in services():
+        return name, variant, settings
+    return recipe_for(Needs(name, name, service=Service(), base=BACKENDS[name].makers_images[variant]), settings)
 
 
 def has_cuda_variant(backend: str) -> bool:

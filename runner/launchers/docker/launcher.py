@@ -11,6 +11,7 @@ from runner.launchers.containers import owners
 from runner.launchers.containers.engine import connect
 from runner.launchers.containers.environment import hub_token
 from runner.launchers.containers.images import Details, build_images, has_libraries, named_image
+from runner.launchers.containers.recipes import recipe_for
 from runner.launchers.docker.container import Container, remove
 from runner.launchers.docker.request import check_abilities, container_request
 from runner.spec.addon import Addon
@@ -28,14 +29,19 @@ class DockerLauncher(WorkerLauncher):
         self.more_shared_memory = f"raise launcher.shm_mb, which is {settings.shm_mb}"
         self.engine = connect()
         # Kept for the whole run, so that editing the source or moving a tag cannot change an experiment half way.
-        self._images: dict[str | tuple[str, str], Details] = {}
+        self._images: dict[object, Details] = {}
+        self._bases: dict[str | None, str] = {}  # With their digests.
 
     def prepare(self, needs: Needs, progress: Progress) -> Details:
         check_abilities(self.engine, needs, self.settings)
-        key = needs.image or (needs.our_image, needs.variant)
+        ours, variant, settings = recipe_for(needs, self.settings)
+        key = needs.image or (ours, variant, needs.base)
         if key not in self._images:
-            ours = [needs.our_image]
-            name = needs.image or build_images(self.engine, ours, needs.variant, self.settings, progress)[0]
+            if needs.base:
+                base = named_image(self.engine, needs.base, progress)
+                digest = next((each.rpartition("@")[2] for each in base.get("RepoDigests") or ()), base["Id"])
+                self._bases[needs.base] = needs.base if "@" in needs.base else f"{needs.base}@{digest}"
+            name = needs.image or build_images(self.engine, [ours], variant, settings, progress)[0]
             self._images[key] = named_image(self.engine, name, progress)
         return self._images[key]
 
@@ -48,7 +54,9 @@ class DockerLauncher(WorkerLauncher):
         with _token_file(needs) as token:
             request = container_request(self.engine, needs, self.settings, image, token)
             with self.engine.explained(f"start a container for {needs.label}"):
-                return Container(self.engine, request, needs, output, log)
+                container = Container(self.engine, request, needs, output, log)
+        container.base_image = self._bases.get(needs.base)
+        return container
 
     def clear_leftovers(self) -> int:
         with self.engine.explained("list its containers"):
@@ -66,8 +74,8 @@ class DockerLauncher(WorkerLauncher):
 
 @contextmanager
 def _token_file(needs: Needs) -> Iterator[Path | None]:
-    """The Hub token in a file, as `docker inspect` shows variables. Its mount outlives its deletion."""
-    if not (token := hub_token(needs)):
+    """The Hub token or a service's key, in a file, as `docker inspect` shows variables. Its mount outlives it."""
+    if not (token := hub_token(needs) or needs.secret):
         yield None
         return
     with tempfile.NamedTemporaryFile("w", prefix=f"{_TOKEN_PREFIX}{owners.owner()}.") as file:

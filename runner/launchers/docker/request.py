@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.core.errors import UserError
+from runner.core.paths import SECRET_PATH_VARIABLE
 from runner.launchers.base import Needs
 from runner.launchers.containers import owners
 from runner.launchers.containers.engine import Engine
@@ -45,7 +46,7 @@ def container_request(
     }
     if token:
         binds[_TOKEN] = Bind(token)
-        environment["HF_TOKEN_PATH"] = str(_TOKEN)
+        environment["HF_TOKEN_PATH" if needs.online else SECRET_PATH_VARIABLE] = str(_TOKEN)
     host_config = _host_config(engine, needs, settings, binds)
     # A container lives in the engine's cgroup, and would escape the quota of a CI job or a service.
     if quota := cgroups.cpu_quota():
@@ -79,7 +80,7 @@ def _host_config(engine: Engine, needs: Needs, settings: Launcher, binds: dict[P
         "Init": True,
         "LogConfig": {"Type": "none"},
         # The host's network needs no bridge, and reaches the host's proxies and VPNs.
-        "NetworkMode": "host" if needs.online else "none",
+        "NetworkMode": "host" if needs.has_network else "none",
         "Mounts": [
             {"Type": "bind", "Source": str(bind.source), "Target": str(place), "ReadOnly": not bind.writable}
             for place, bind in binds.items()

@@ -73,7 +73,7 @@ class ForwardStep(_BatchStep):
         return {"forward": track(run_all, self.batch_size * len(indices))}
 
 
-class GenerationStep(_BatchStep):
+class Generating(_BatchStep):
     """`batches` are left-padded prompts. The phases are cut from one run, at the moments that its tokens appear."""
 
     _energy_batches = 8
@@ -81,7 +81,6 @@ class GenerationStep(_BatchStep):
     def __init__(self, session: Session, batches: Sequence[Batch], new_tokens: int) -> None:
         super().__init__(session, batches)
         self._new_tokens, rows = new_tokens, self.batch_size
-        self._calls = [session.bind_generate(batch, new_tokens) for batch in batches]
         self.work = {
             "prefill": (int(batches[0]["attention_mask"].sum()), "tokens/s"),
             "decode": (rows * (new_tokens - 1), "tokens/s"),  # The first token comes from the prefill.
@@ -93,6 +92,12 @@ class GenerationStep(_BatchStep):
             self.calls_per_slice = 1
             # Only some of the batches get timed, and their prompts need not have the mean length.
             self.work["prefill"] = (rows, "samples/s")
+
+
+class GenerationStep(Generating):
+    def __init__(self, session: Session, batches: Sequence[Batch], new_tokens: int) -> None:
+        super().__init__(session, batches, new_tokens)
+        self._calls = [session.bind_generate(batch, new_tokens) for batch in batches]
 
     def run(self) -> Samples:
         generate = self._calls[self._next]
@@ -127,7 +132,8 @@ class GenerationStep(_BatchStep):
         if self._new_tokens == 1:
             return {"prefill": prefill, "generate": prefill}
         after_first = track(lambda: [self._restarting_peaks(index) for index in indices], rows)
-        return {"prefill": prefill, "decode": _decode(prefill, after_first), "generate": _whole(prefill, after_first)}
+        decode = decode_cost(prefill, after_first)
+        return {"prefill": prefill, "decode": decode, "generate": _whole(prefill, after_first)}
 
     def _restarting_peaks(self, index: int) -> Array:
         first = True
@@ -142,7 +148,7 @@ class GenerationStep(_BatchStep):
         return self._calls[index](on_token)
 
 
-def _decode(prefill: Cost, after_first: Cost) -> Cost:
+def decode_cost(prefill: Cost, after_first: Cost) -> Cost:
     """`after_first` has the peaks of the decode, but the energy of the whole generation."""
     cost = after_first.model_copy(deep=True)
     cost.gpu_busy_share = None  # It would include the prefill.

@@ -5,11 +5,13 @@ from typing import Any
 
 from runner.contracts.context import Context
 from runner.contracts.scenario import Scenario, Step
+from runner.contracts.served import ServedSession, close_session
 from runner.contracts.signature import Batch
 from runner.contracts.unchecked import require_checked
 from runner.core.errors import UserError
 from runner.core.records import Runtime
 from runner.scenarios.inference.steps import ForwardStep, GenerationStep
+from runner.scenarios.inference.streamed import StreamedStep
 from runner.spec.timing import Shape
 from runner.worker.implementations import backend_for, task_for
 from runner.worker.real_rows import timed_rows, width
@@ -38,7 +40,12 @@ class Inference(Scenario):
         require_checked(self._context, length + (shape.new_tokens or 0))
         if shape.new_tokens is None:
             return ForwardStep(self._session, batches)
+        if isinstance(self._session, ServedSession):
+            return StreamedStep(self._session, batches, shape.new_tokens)
         return GenerationStep(self._session, batches, shape.new_tokens)
+
+    def close(self) -> None:
+        close_session(self._session)
 
     def _real_rows(self, shape: Shape) -> list[Batch]:
         assert self._context.assignment.encoded

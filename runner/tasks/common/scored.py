@@ -154,6 +154,10 @@ class ScoredTask(Task):
     def features(self, encoded: Path) -> Features:
         return Features(encoded, self.model, pad_left=self.pad_left)
 
+    def scored_features(self, encoded: Path) -> Features:
+        """Their batches go to `forward`, which may need more than the model's inputs."""
+        return self.features(encoded)
+
     def rows(self, encoded: Path, batch_size: int) -> Iterator[Batch]:
         return self.features(encoded).shuffled(batch_size, self.context.job.seed)
 
@@ -166,7 +170,7 @@ class ScoredTask(Task):
         return session.run
 
     def predict(self, encoded: Path, session: Session) -> None:
-        details, features = read_details(encoded), self.features(encoded)
+        details, features = read_details(encoded), self.scored_features(encoded)
         progress = partial(self.context.progress, "scoring", total=len(features))
         progress(0)
         outputs = features.outputs(self.forward(encoded, session), self.batch_size, progress)
@@ -174,7 +178,8 @@ class ScoredTask(Task):
         with write_lines(self.context.scratch / PREDICTIONS) as add:
             for example in read_lines(encoded / EXAMPLES):
                 windows = list(islice(paired, example["features"]))
-                if not all(np.isfinite(tensor).all() for _, output in windows for tensor in output.values()):
+                numbers = (tensor for _, output in windows for tensor in output.values() if tensor.dtype.kind == "f")
+                if not all(np.isfinite(tensor).all() for tensor in numbers):
                     raise UserError(
                         f"the model's output for row {example['row']} is NaN or infinite, so it has no score; "
                         "try a wider dtype, or quantize less"

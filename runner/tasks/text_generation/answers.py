@@ -17,13 +17,13 @@ from runner.data.columns import Role
 from runner.data.rows import Rows
 from runner.data.table import Row, fold
 from runner.data.values import as_list, is_missing, parse_literal
-from runner.models.snapshots import read_settings
 from runner.spec.dataset import DEFAULT_NEW_TOKENS, Dataset
 from runner.tasks.common.features import read_lines
 from runner.tasks.common.labels import spelling, stated_marks
 from runner.tasks.common.rows import refuse_keys
 from runner.tasks.common.scored import PREDICTIONS, Example, Record, read_details
 from runner.tasks.common.scorers import Scorer
+from runner.tasks.text_generation.asking import Writer, end_tokens, special_tokens
 from runner.tasks.text_generation.matching import ExactMatch, expected, extracted, normalised, until_stop
 from runner.tasks.text_generation.prompted import Asking, PromptedTask, Questions
 from runner.tasks.text_generation.prompts import BETWEEN_SHOTS, UNSPLIT, Question, cell_text, shown
@@ -79,7 +79,7 @@ class Answers(PromptedTask):
         runs_on = asking.shot_answers and not asking.prompter.is_chat
         is_usable = not any(BETWEEN_SHOTS in answer for answer in asking.shot_answers)
         stop = ([BETWEEN_SHOTS] if runs_on and is_usable else []) if dataset.stop is None else list(dataset.stop)
-        ends = self._end_tokens(asking.tokenizer.loaded.eos_token_id)
+        ends = end_tokens(self.model, asking.tokenizer.loaded.eos_token_id)
         return {"max_new_tokens": new_tokens, "stop": stop, "extract": dataset.extract, "end_tokens": ends}
 
     def example(self, asking: Asking, questions: OpenQuestions, question: Question, row: Row) -> Example:
@@ -94,27 +94,22 @@ class Answers(PromptedTask):
         return rows, longest + read_details(encoded)["max_new_tokens"]
 
     def forward(self, encoded: Path, session: Session) -> Callable[[Batch], Batch]:
-        """It runs the generation that is timed, which has no end but its length."""
-        new_tokens, first_calls = read_details(encoded)["max_new_tokens"], dict[int, object]()
+        details = read_details(encoded)
+        writer = Writer(session, self._tokenizer, details["end_tokens"])
 
         def run(batch: Batch) -> Batch:
-            if not first_calls and not np.isfinite(session.last_logits(batch, 1).max(axis=-1)).all():
-                raise UserError("the model's logits are NaN or infinite, so it has no score; try a wider dtype")
-            generate = session.bind_generate(batch, new_tokens)
-            # The longest prompts come first. While their call lives, later ones use its fixed cache and its graph.
-            first_calls.setdefault(len(batch["input_ids"]), generate)
-            return {"tokens": generate(lambda: None)}
+            rows = writer.write(batch, details["max_new_tokens"])
+            return {"text": np.array([row.text for row in rows]), "is_cut": np.array([row.is_cut for row in rows])}
 
         return run
 
     def prediction(self, details: Record, example: Record, windows: list[tuple[Batch, Batch]]) -> Record:
         [(_, outputs)] = windows
-        tokens = list(takewhile(lambda token: token not in details["end_tokens"], outputs["tokens"].tolist()))
-        output, is_stopped = until_stop(self._tokenizer.decode(tokens, skip_special_tokens=False), details["stop"])
+        output, is_stopped = until_stop(str(outputs["text"]), details["stop"])
         for mark in self._special_tokens:  # One may be a stop, but none is part of an answer.
             output = output.replace(mark, "").strip()
-        answer, is_cut = extracted(output, details["extract"]), len(tokens) == details["max_new_tokens"]
-        return {"answer": answer or _NO_ANSWER + output, "output": output, "is_cut": is_cut and not is_stopped}
+        answer, is_cut = extracted(output, details["extract"]), bool(outputs["is_cut"]) and not is_stopped
+        return {"answer": answer or _NO_ANSWER + output, "output": output, "is_cut": is_cut}
 
     def scorer(self, details: Record) -> Scorer:
         return ExactMatch()
@@ -159,14 +154,7 @@ class Answers(PromptedTask):
 
     @cached_property
     def _special_tokens(self) -> list[str]:
-        return [token.content for token in self._tokenizer.get_added_tokens_decoder().values() if token.special]
-
-    def _end_tokens(self, of_tokenizer: int | None) -> list[int]:
-        """A chat model often names the end of its turn only in its generation config."""
-        settings = (self.model.config, read_settings(Path(self.model.folder, "generation_config.json")))
-        named = [of_tokenizer, *(each.get("eos_token_id") for each in settings)]
-        listed = (token for each in named for token in (each if isinstance(each, list) else [each]))
-        return sorted({token for token in listed if token is not None})
+        return special_tokens(self._tokenizer)
 
 
 def _new_tokens(dataset: Dataset) -> int:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from runner.contracts.backend import Session
-from runner.contracts.signature import Array, Batch
+from runner.contracts.served import ServedSession, prompts_of
+from runner.contracts.signature import Batch
 from runner.core.errors import UserError
 from runner.core.records import Metric
 from runner.data.columns import Role
@@ -18,10 +19,11 @@ from runner.data.rows import Rows
 from runner.data.table import Row, fold, listing
 from runner.data.values import as_list, is_placeholder, parse_literal
 from runner.spec.dataset import Dataset
+from runner.tasks.common.features import Features
 from runner.tasks.common.labels import spelling, stated_marks
 from runner.tasks.common.scored import Example, Record
 from runner.tasks.common.scorers import Scorer
-from runner.tasks.text_generation.divergence import log_probabilities
+from runner.tasks.text_generation.asking import log_p_of
 from runner.tasks.text_generation.prompted import Asking, PromptedTask, Questions
 from runner.tasks.text_generation.prompts import UNSPLIT, Question, cell_text, shown
 
@@ -31,7 +33,6 @@ _REFERENCE = Role("reference", (), lambda _: False, required=False, is_label=Tru
 _NAME_THEM = "name the places in dataset.labels, as in [0, 1] or [1, 2], or texts in dataset.columns.reference"
 # Among so many rows, the first choice is right at least once.
 _ENOUGH_FOR_A_FIRST = 50
-_CHUNK = 32  # Positions in fp64 at a time.
 
 
 class ChoiceQuestions(Questions):
@@ -132,12 +133,24 @@ class Choices(PromptedTask):
         is_cut = max(map(len, joined)) > asking.length
         return Example([shown(question), *choices], place, list(features), is_cut)
 
+    def scored_features(self, encoded: Path) -> Features:
+        names = ("input_ids", "attention_mask", "is_choice")
+        return Features(encoded, self.model.model_copy(update={"input_names": names}), pad_left=True)
+
     def forward(self, encoded: Path, session: Session) -> Callable[[Batch], Batch]:
+        def ask(server: ServedSession, batch: Batch) -> Batch:
+            log_p = np.zeros(batch["input_ids"].shape)
+            for row, (tokens, count) in enumerate(zip(prompts_of(batch), batch["is_choice"].sum(axis=1), strict=True)):
+                log_p[row, -count:] = server.likelihoods(tokens, int(count)).log_p
+            return {"log_p": log_p}
+
         def run(batch: Batch) -> Batch:
-            logits, tokens = session.run(batch)["logits"], batch["input_ids"]
-            log_p = np.zeros(tokens.shape)
+            if isinstance(session, ServedSession):
+                return ask(session, batch)
+            tokens, log_p = batch["input_ids"], np.zeros(batch["input_ids"].shape)
+            logits = session.run({name: batch[name] for name in ("input_ids", "attention_mask")})["logits"]
             for row, padding in enumerate((batch["attention_mask"] == 0).sum(axis=1)):
-                log_p[row, padding + 1 :] = _log_p_of(tokens[row, padding + 1 :], logits[row, padding:-1])
+                log_p[row, padding + 1 :] = log_p_of(tokens[row, padding + 1 :], logits[row, padding:-1])
             return {"log_p": log_p}
 
         return run
@@ -164,11 +177,3 @@ def _listed(cell: Any) -> tuple[list[Any], list[str] | None]:
     if isinstance(cell, dict) and isinstance(cell.get("text"), list):
         return cell["text"], cell.get("label")
     return as_list(cell, UNSPLIT), None
-
-
-def _log_p_of(tokens: Array, logits: Array) -> Array:
-    found = np.empty(len(tokens))
-    for first in range(0, len(tokens), _CHUNK):
-        part = slice(first, first + _CHUNK)
-        found[part] = np.take_along_axis(log_probabilities(logits[part]), tokens[part, None], axis=1)[:, 0]
-    return found

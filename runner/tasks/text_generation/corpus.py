@@ -53,6 +53,11 @@ class Corpus:
         self.windows = scored_windows(len(self.tokens), method["window"], method["stride"], method["start_tokens"])
         self.identity = hashlib.sha256(self.tokens.tobytes() + repr(self.windows).encode()).hexdigest()
 
+    def read(self, window: Window) -> Array:
+        tokens, start = self.tokens[window.start : window.end].astype(np.int64), self.method["start_tokens"]
+        tokens[:start] = self.tokens[:start]  # Such a model has never seen an input without them.
+        return tokens
+
     @staticmethod
     def save(folder: Path, tokens: Array, method: dict[str, Any]) -> None:
         np.save(folder / _STREAM, tokens)

@@ -97,13 +97,18 @@ class Prompter:
             shots += [message for message in _as_messages(question) if message["role"] != "system"]
             shots.append({"role": "assistant", "content": answer})
         loaded, messages = self._tokenizer.loaded, [*system, *shots, *asked]
-        template = _TODAY.sub(lambda call: repr(_FIXED_DAY.strftime(call[2])), loaded.get_chat_template())
+        template = dated_template(loaded)
         # A template that opened a reasoning would have a choice scored in that place.
         settings = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
         try:
             return str(loaded.apply_chat_template(messages, chat_template=template, **settings))
         except TemplateError as error:
             raise ValueError(f"the model's chat template refuses its messages ({error}); change them") from error
+
+
+def dated_template(tokenizer: Any) -> str:
+    """Its chat template, with a fixed day for today."""
+    return _TODAY.sub(lambda call: repr(_FIXED_DAY.strftime(call[2])), tokenizer.get_chat_template())
 
 
 def shown(question: Question) -> str:

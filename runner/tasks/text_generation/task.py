@@ -1,15 +1,16 @@
 """Text generation, scored by perplexity and by how far each next-token distribution lies from the baseline's."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from runner.contracts.backend import Session
+from runner.contracts.served import ServedSession
 from runner.contracts.signature import Array
 from runner.core.errors import UserError
 from runner.core.metrics import Statistics
@@ -22,6 +23,7 @@ from runner.tasks.common.tokenizer import TextTokenizer, choose_length
 from runner.tasks.text_generation import divergence
 from runner.tasks.text_generation.causal import CausalTask
 from runner.tasks.text_generation.corpus import Corpus, Window, read_corpus
+from runner.tasks.text_generation.summary import MOST_KL_POSITIONS, MOST_SERVED_KL_POSITIONS, Summary
 
 PERPLEXITY = Metric(name="perplexity", higher_is_better=False, scale="amount", formula="perplexity")
 _TEXT = replace(TEXT, also_called=(*TEXT.also_called, "prompt"))
@@ -33,8 +35,11 @@ _DEFAULT_WINDOW = 1024
 # two fifths of the variance of what int8 adds to the loss.
 _BLOCK = 128
 _LEAST_BLOCKS = 8  # With fewer, Student's t widens an interval by a quarter, and with two, sixfold.
-# The baseline's sketch takes 776 bytes a position, so 13 MB at most.
-_MOST_KL_POSITIONS = 16384
+_NO_DIVERGENCE = Notice(
+    code="no_divergence",
+    message="there is no KL divergence, as the two do not both give whole distributions over the same words",
+    remedy="Go by perplexity and agreement.",
+)
 _CHUNK = 32  # Positions in fp64 at a time.
 
 
@@ -74,18 +79,24 @@ class TextGeneration(CausalTask):
     def predict(self, encoded: Path, session: Session) -> None:
         corpus = Corpus(encoded)
         total = sum(span.end - span.scored for span in corpus.windows)
-        summary = _LogitSummary(total, self._baseline(corpus), self.context.job.seed)
-        for logits, span in self._logits(corpus, session):
-            for first in range(span.scored, span.end, _CHUNK):
-                last = min(first + _CHUNK, span.end)
-                summary.add(logits[first - span.start - 1 : last - span.start - 1], corpus.tokens[first:last])
+        most = MOST_SERVED_KL_POSITIONS if isinstance(session, ServedSession) else MOST_KL_POSITIONS
+        summary = Summary(total, most, self._baseline(corpus), self.context.job.seed)
+        if isinstance(session, ServedSession):
+            self._ask_server(corpus, session, summary)
+        else:
+            for logits, span in self._logits(corpus, session):
+                for first in range(span.scored, span.end, _CHUNK):
+                    last = min(first + _CHUNK, span.end)
+                    summary.add_logits(
+                        logits[first - span.start - 1 : last - span.start - 1], corpus.tokens[first:last]
+                    )
         arrays: dict[str, Any] = {"identity": corpus.identity, **summary.arrays()}
         np.savez(self.context.scratch / _PREDICTIONS, **arrays)
 
     def score(self, encoded: Path) -> Quality:
         corpus = Corpus(encoded)
         ours, theirs = _load(self.context.scratch), self._baseline(corpus)
-        same = ours["choice"] == theirs["choice"] if theirs else None
+        same = ours["choice"] == theirs["choice"] if theirs and "choice" in ours.keys() & theirs.keys() else None
         agreed = None if same is None else token_blocks(same)
         statistics = Statistics("perplexity", token_blocks(ours["loss"]), corpus.identity, agreed)
         statistics.save(self.context.scratch)
@@ -100,7 +111,7 @@ class TextGeneration(CausalTask):
         )
         if same is not None:
             quality.agreement, quality.changed = float(same.mean()), int((~same).sum())
-        elif self.context.assignment.baseline_scratch:
+        elif self.context.assignment.baseline_scratch and not theirs:
             message = "the baseline's model has other tokens, windows or task, so quality is not compared with it"
             remedy = "Perplexity is per token: compare models that share a tokenizer, and set dataset.max_length."
             self.context.warn(Notice(code="not_paired", message=message, remedy=remedy))
@@ -110,18 +121,26 @@ class TextGeneration(CausalTask):
                 f"KL(baseline || this) in nats, mean of {len(ours['kl'])} evenly spaced positions: exact for the "
                 f"baseline's {divergence.LIKELIEST} likeliest tokens, and for the rest from {divergence.DRAWN} draws"
             )
+        elif theirs:
+            self.context.warn(_NO_DIVERGENCE)
         return quality
 
+    def _ask_server(self, corpus: Corpus, session: ServedSession, summary: Summary) -> None:
+        for done, span in enumerate(corpus.windows):
+            self.context.progress("scoring", done, len(corpus.windows))
+            tokens, first = corpus.read(span).tolist(), span.scored - span.start
+            found = session.likelihoods(tokens, span.end - span.scored)
+            summary.add_served(found, partial(_distribution, session, tokens, first))
+
     def _logits(self, corpus: Corpus, session: Session) -> Iterator[tuple[Array, Window]]:
-        stream, spans, start_tokens = corpus.tokens, corpus.windows, corpus.method["start_tokens"]
+        spans = corpus.windows
         # A shorter last window runs alone: padding would shift the scales of dynamic quantization.
         whole = [span for span in spans if span.end - span.start == spans[0].end]
         groups = [whole[first : first + self.batch_size] for first in range(0, len(whole), self.batch_size)]
         groups += [[span] for span in spans[len(whole) :]]
         for done, group in enumerate(groups):
             self.context.progress("scoring", done, len(groups))
-            tokens = np.array([stream[span.start : span.end] for span in group], np.int64)
-            tokens[:, :start_tokens] = stream[:start_tokens]  # Such a model has never seen an input without them.
+            tokens = np.array(list(map(corpus.read, group)))
             logits = session.run({"input_ids": tokens, "attention_mask": np.ones_like(tokens)})["logits"]
             yield from zip(logits, group, strict=True)
 
@@ -132,38 +151,8 @@ class TextGeneration(CausalTask):
         return theirs if theirs and theirs["identity"].item() == corpus.identity else None
 
 
-class _LogitSummary:
-    """Takes the logits of the scored positions in order, and keeps a few numbers of each."""
-
-    def __init__(self, total: int, baseline: dict[str, Array] | None, seed: int) -> None:
-        self._spacing = math.ceil(total / _MOST_KL_POSITIONS)
-        self._baseline = baseline
-        self._random = np.random.default_rng(seed)
-        self._done = self._vocabulary = 0
-        self._parts: dict[str, list[Array]] = defaultdict(list)
-
-    def add(self, logits: Array, targets: Array) -> None:
-        if not np.isfinite(logits.max(axis=1)).all():
-            raise UserError("the model's logits are NaN or infinite, so it has no score; try a wider dtype")
-        log_p, self._vocabulary = divergence.log_probabilities(logits), logits.shape[1]
-        found = {"loss": -log_p[np.arange(len(targets)), targets], "choice": logits.argmax(axis=1).astype(np.int32)}
-        if len(chosen := log_p[-self._done % self._spacing :: self._spacing]):
-            found |= self._against_baseline(chosen) if self._baseline else divergence.sketch(chosen, self._random)
-        for name, values in found.items():
-            self._parts[name].append(values)
-        self._done += len(targets)
-
-    def arrays(self) -> dict[str, Array]:
-        joined = {name: np.concatenate(parts) for name, parts in self._parts.items()}
-        return joined | {"vocabulary": np.array(self._vocabulary)}
-
-    def _against_baseline(self, log_q: Array) -> dict[str, Array]:
-        assert self._baseline
-        if self._baseline["vocabulary"] != self._vocabulary:
-            return {}
-        first = math.ceil(self._done / self._spacing)
-        sketch = {name: self._baseline[name][first : first + len(log_q)] for name in ("ids", "log_p", "rest")}
-        return {"kl": divergence.divergences(sketch, log_q)}
+def _distribution(session: ServedSession, tokens: list[int], first: int, place: int) -> Array | None:
+    return session.distribution(tokens[: first + place])
 
 
 def _load(scratch: Path) -> dict[str, Array]:

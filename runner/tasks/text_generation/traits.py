@@ -9,6 +9,7 @@ class TextGenerationTraits(TaskTraits):
         "perplexity": implementation,
         "choices": "runner.tasks.text_generation.choices:Choices",
         "answers": "runner.tasks.text_generation.answers:Answers",
+        "lm-eval": "runner.tasks.text_generation.harness.task:Harness",
     }
     heads = ("ForCausalLM", "LMHeadModel")
     head_is_often_replaced = True

@@ -9,6 +9,7 @@ from pathlib import Path
 from runner.contracts.backend import Examples
 from runner.contracts.context import Context
 from runner.contracts.requests import Build, Load, Predict, Preload, Score, Versions
+from runner.contracts.served import close_session
 from runner.contracts.task import Task
 from runner.contracts.unchecked import require_checked
 from runner.core.records import Artifact, Quality, Runtime
@@ -75,6 +76,7 @@ def predict(context: Context, request: Predict) -> Runtime:
     runtime = session.runtime()
     verify(context, runtime)
     task.predict(context.encoded, session)
+    close_session(session)
     return runtime
 
 

@@ -6,10 +6,11 @@ from functools import cached_property, partial
 from runner.core.records import Cost, Notice
 from runner.machine.gpus import POWER_CAP, handle_of
 from runner.machine.poller import Poller
+from runner.spec.service import Service
 from runner.worker.trackers import clock
 from runner.worker.trackers.device import BusyMeter, GpuMeter, used_bytes
 from runner.worker.trackers.energy import EnergyMeter, ReadJoules, read_joules
-from runner.worker.trackers.ram import RamMeter
+from runner.worker.trackers.ram import ChildrenRamMeter, RamMeter
 
 # The most device bytes allocated and reserved since its last call.
 AllocatorPeaks = Callable[[], tuple[int, int] | None]
@@ -26,11 +27,12 @@ _SLOW_CALL, _MOST_ONE_OFF, _MOST_WINDOWS = 1.5, 0.05, 3
 class Trackers:
     """Make this before anything touches the GPUs, which are given by UUID."""
 
-    def __init__(self, gpus: Sequence[str], cpu_joules: ReadJoules = dict) -> None:
+    def __init__(self, gpus: Sequence[str], cpu_joules: ReadJoules = dict, service: Service | None = None) -> None:
+        self._service = service
         handles = [handle_of(uuid) for uuid in gpus]
         self._handles = handles if all(handles) else []
         self._joules = partial(read_joules, handles, cpu_joules)
-        self._counts_energy = all(handles) and bool(self._joules())
+        self._counts_energy = all(handles) and not (service and service.remote) and bool(self._joules())
         self._unloaded = used_bytes(self._handles)
 
     @cached_property
@@ -57,7 +59,7 @@ class Trackers:
         return cost
 
     def _window(self) -> "Window":
-        meters: list[Meter] = [RamMeter()]
+        meters: list[Meter] = [ChildrenRamMeter() if self._service else RamMeter()]
         if self._handles:
             meters.append(GpuMeter(self._handles, self._unloaded))
         if len(self._handles) == 1:  # Of several, one may idle as it waits for another.

@@ -85,3 +85,18 @@ def _bytes(path: str, field: str) -> int:
 
 def _parent(pid: int) -> int:
     return stat.parent if (stat := procfs.stat(pid)) else 0
+
+
+class ChildrenRamMeter(RamMeter):
+    """Where this process is only the client of those that hold the model."""
+
+    def write(self, cost: Cost) -> None:
+        self._count(self._children)
+        if self._children_peak:
+            cost.peak_ram_mb = self._children_peak / 1e6
+            cost.methods["peak_ram_mb"] = "the kernel's peak resident sets (VmHWM) of the engine's processes"
+
+    def _count(self, children: set[int]) -> None:
+        """What they share counts once."""
+        shared = max((_peak(child) - _unshared_peak(child) for child in children), default=0)
+        self._children_peak = max(self._children_peak, shared + sum(map(_unshared_peak, children)))

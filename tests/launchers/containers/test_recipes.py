@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 from runner.backends.onnxruntime.options import TENSORRT
 from runner.core.errors import UserError
 from runner.core.paths import PACKAGE
-from runner.launchers.containers.recipes import CUDA_VERSION, VARIANTS, addons, backends, builds_of, supplies
+from runner.launchers.containers.recipes import CUDA_VERSION, VARIANTS, addons, backends, builds_of, services, supplies
 from runner.spec.features import BACKENDS
 from runner.spec.launcher import Launcher
 from scripts.renew_locks import HOST_ONLY
@@ -40,7 +40,7 @@ def requirements(extra):
 
 
 def test_every_backend_has_an_image():
-    assert set(backends()) == set(BACKENDS.built_in)
+    assert {*backends(), *services()} == set(BACKENDS.built_in) - {"server", "endpoint"}
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

@@ -1,0 +1,91 @@
+"""What the engines' backends share: the sizes that a server must hold, and a session on its connection."""
+
+from abc import abstractmethod
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import Any, ClassVar, cast
+
+from runner.backends.servers import programs
+from runner.backends.servers.connection import Connection
+from runner.backends.servers.options import StartedEngine
+from runner.backends.servers.process import HOST, ServerProcess, free_port
+from runner.backends.servers.session import EngineSession
+from runner.contracts.backend import Backend, Examples, Session
+from runner.contracts.context import versions
+from runner.contracts.signature import Signature
+from runner.contracts.task import TOKENIZER
+from runner.core.errors import UserError
+from runner.core.records import Artifact
+from runner.models.artifact_files import artifact_files
+from runner.models.tokenizer import SAVE_TOKENIZER, load_tokenizer
+
+# Scoring asks for a token after its longest row, and llama.cpp stops one short of a full context.
+_SPARE_TOKENS = 2
+
+
+class EngineBackend(Backend):
+    controls_prompt_cache: ClassVar[bool] = True  # Whether our flags turn it off.
+
+    @abstractmethod
+    def weights(self) -> Artifact:
+        """What the server loads."""
+
+    @abstractmethod
+    def connect(self, artifact: Artifact) -> Connection: ...
+
+    def preload(self) -> None:
+        import_module("tokenizers")
+
+    def build(self, signature: Signature, examples: Examples) -> Artifact:
+        artifact, sizes = self.weights(), examples.rows_by_length()
+        needed = max(sizes) + _SPARE_TOKENS
+        artifact.details["context_size"] = min(needed, self.context.model.max_length or needed)
+        artifact.details["rows"] = max(sizes.values())
+        artifact.details["tokenizer"] = str(self._tokenizer())
+        return artifact
+
+    def load(self, artifact: Artifact, signature: Signature) -> Session:
+        return EngineSession(self.context, self.connect(artifact), artifact, varies=not self.controls_prompt_cache)
+
+    def _tokenizer(self) -> Path:
+        """The file by which a session tells that the server reads our token ids as we do."""
+        model = self.context.model
+        if (own := Path(model.folder, TOKENIZER)).is_file():
+            return own
+
+        def make(folder: Path) -> dict[str, Any]:
+            tokenizer = getattr(load_tokenizer(model), "backend_tokenizer", None)
+            if not tokenizer or tokenizer.get_vocab_size(with_added_tokens=False) < model.vocab_size / 2:
+                raise UserError(f"an engine needs the tokenizer of {model.name}; {SAVE_TOKENIZER}")
+            tokenizer.save(str(folder / TOKENIZER))
+            return {}
+
+        key = {"tokenizer": model.digest, **versions("transformers")}
+        return self.context.cache.get("described", key, make).folder / TOKENIZER
+
+
+class StartedBackend(EngineBackend):
+    """Starts its server in the worker, on loopback."""
+
+    @abstractmethod
+    def command(self, artifact: Artifact, port: int) -> list[str]: ...
+
+    @cached_property
+    def variables(self) -> dict[str, str]:
+        return programs.environment(cast(StartedEngine, self.context.job.experiment).env)
+
+    def variables_for(self, artifact: Artifact, port: int) -> dict[str, str]:
+        return self.variables
+
+    def weights(self) -> Artifact:
+        model = self.context.model
+        artifact = Artifact(path=model.weights or model.folder)
+        files = filter(Path.is_file, artifact_files(artifact, Path(model.folder)))
+        artifact.size_mb = sum(file.stat().st_size for file in files) / 1e6 or None
+        return artifact
+
+    def connect(self, artifact: Artifact) -> Connection:
+        port, options = free_port(), cast(StartedEngine, self.context.job.experiment)
+        process = ServerProcess(self.command(artifact, port), self.variables_for(artifact, port), self.context.scratch)
+        return Connection(options, f"http://{HOST}:{port}/v1", process=process)

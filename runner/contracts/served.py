@@ -1,0 +1,80 @@
+"""A model behind a server. It gives texts, the times of its tokens and log-probabilities, but no tensors."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from runner.contracts.backend import Session
+from runner.contracts.signature import Array, Batch
+from runner.core.errors import UserError
+
+Tokens = list[int]
+# When tokens came, in nanoseconds of the one clock, and how many had come by then.
+Arrivals = list[tuple[int, float]]
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """The replies to prompts that were sent at once."""
+
+    sent: int
+    arrivals: list[Arrivals]  # Of each prompt.
+
+
+@dataclass(frozen=True)
+class Written:
+    text: str
+    is_cut: bool  # It reached the limit of new tokens.
+
+
+@dataclass(frozen=True)
+class Likelihoods:
+    """Of some tokens, each given all that precede it."""
+
+    log_p: Array
+    is_likeliest: Array
+    likeliest: Array | None  # The model's own choice in each place. None where the server does not name it by id.
+
+
+class ServedSession(Session):
+    @abstractmethod
+    def stream(self, prompts: Sequence[Tokens], new_tokens: int) -> Streamed:
+        """Generate exactly `new_tokens` after each prompt, greedily."""
+
+    @abstractmethod
+    def write(self, prompts: Sequence[Tokens], new_tokens: int) -> list[Written]:
+        """Generate greedily, up to the model's end token."""
+
+    @abstractmethod
+    def likelihoods(self, tokens: Tokens, count: int) -> Likelihoods:
+        """Of the last `count` tokens. Raises UserError if the server cannot give them."""
+
+    @abstractmethod
+    def distribution(self, tokens: Tokens) -> Array | None:
+        """The log-probability of every token that could come next. None if the server cannot give them."""
+
+    @abstractmethod
+    def rest(self) -> None:
+        """Wait until its threads are idle."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """End the server, if it is ours, and wait until its memory is free."""
+
+    def bind(self, batch: Batch) -> Callable[[], Any]:
+        raise UserError("a server only generates text, and runs no single forward pass; use another backend")
+
+    def to_numpy(self, returned: Any) -> Batch:
+        raise NotImplementedError
+
+
+def prompts_of(batch: Batch) -> list[Tokens]:
+    """Its rows without their padding."""
+    return [row[mask > 0].tolist() for row, mask in zip(batch["input_ids"], batch["attention_mask"], strict=True)]
+
+
+def close_session(session: Session) -> None:
+    """Any other session ends with its process."""
+    if isinstance(session, ServedSession):
+        session.close()
