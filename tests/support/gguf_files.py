@@ -57,7 +57,7 @@ def _add_tokenizer(writer, folder, config, splitting):
     writer.add_tokenizer_pre(splitting)
     writer.add_token_list(words)
     writer.add_token_types([TokenType.CONTROL if word in special else TokenType.NORMAL for word in words])
-    writer.add_token_merges(merges or ["~ ~~"])  # It wants at least one, and this one never applies.
+    writer.add_token_merges(merges)
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)

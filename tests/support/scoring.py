@@ -47,12 +47,12 @@ def scored(scratch, model, path, experiment=None, *, run=None, baseline=None, **
     """`run` stands in for the backend where a test has to choose the model's outputs."""
     scoring = encoded(scratch, model, path, experiment, **dataset)
     context = scoring.context
+    context.assignment.baseline_scratch = baseline and baseline.context.assignment.scratch
     if run:
         task_for(context).predict(Path(context.assignment.encoded), SimpleNamespace(run=run))
     else:
         context.assignment.artifact = Build().answer(context)
         Predict().answer(context)
-    context.assignment.baseline_scratch = baseline and baseline.context.assignment.scratch
     scoring.quality = Score().answer(context)
     if baseline:
         scoring.quality = pair_scores(scoring.quality, scratch, baseline.context.scratch, seed=0)

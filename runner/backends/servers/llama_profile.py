@@ -13,7 +13,7 @@ from runner.core.records import Notice
 from runner.machine.cpus import cpu_flags
 
 # It answers an output that is no valid UTF-8 with HTTP 500. This grammar allows every other output.
-_ANY_TEXT = "root ::= .*"
+_ANY_TEXT = r"root ::= [\x00-\uD7FF\uE000-\U0010FFFF]*"
 _FORCING_BIAS = 1e4
 _DTYPES = {"all F32": "fp32", "F16": "fp16", "BF16": "bf16"}
 _VECTOR_FLAGS = {"avx2": "AVX2", "avx512f": "AVX512", "asimddp": "DOTPROD"}  # The kernel's names, and llama.cpp's.

@@ -266,6 +266,12 @@ def _base_url(url: str) -> str:
     return url if urlsplit(url).path else f"{url}/v1"
 
 
+def _variable_of_key(name: str) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+        raise ValueError("must be the name of a variable, in capitals, such as MY_API_KEY; put the key itself there")
+    return name
+
+
 class Endpoint(Engine):
     """Speaks to a server that is running already. `model` gives only the tokenizer and the limits."""
 
@@ -274,7 +280,7 @@ class Endpoint(Engine):
     backend: Annotated[Literal["endpoint"], Lower] = Field("endpoint", description="Selects this backend.")
     url: Annotated[Text, AfterValidator(_base_url)] = Field(description="Its API, such as `http://localhost:8000/v1`.")
     served_model: Text | None = Field(None, description="The model's name there. Default: the only one that it lists.")
-    api_key_env: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")] = Field(
+    api_key_env: Annotated[str, AfterValidator(_variable_of_key)] = Field(
         "OPENAI_API_KEY", description="The environment variable that holds its key, if it needs one."
     )
 

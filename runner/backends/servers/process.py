@@ -3,6 +3,7 @@
 import ctypes
 import os
 import re
+import secrets
 import signal
 import socket
 import subprocess
@@ -21,8 +22,9 @@ from runner.machine import cgroups, pinning
 HOST = "127.0.0.1"
 
 _PR_SET_CHILD_SUBREAPER = 36
-# Its input ends when this process does, however that ends. It then kills its group, which is the server's.
-_WATCHDOG = ("sh", "-c", "read _; kill -KILL 0")
+# Its input ends when this process does, however that ends. It then kills its group, which is the server's, and
+# before that any process that has left the group, which it knows by a random mark in the server's variables.
+_WATCHDOG = 'read _; for f in $(grep -lsF "$0" /proc/[0-9]*/environ); do f=${f%/*}; kill -9 ${f##*/}; done; kill -9 0'
 _LOG_BYTES = 200_000
 _DYING_S = 1  # A server's connections close a moment before its exit can be seen.
 _NO_MEMORY = re.compile(
@@ -42,7 +44,8 @@ class ServerProcess:
         self._log = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115 - `stop` closes it
         self._kills, self._earlier = cgroups.oom_kills(), set(psutil.Process().children(recursive=True))
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # A process whose parent has ended stays in sight.
-        self._watchdog = subprocess.Popen(_WATCHDOG, stdin=subprocess.PIPE, process_group=0)
+        variables = {**variables, "RUNNER_SERVER_MARK": (mark := secrets.token_hex(16))}
+        self._watchdog = subprocess.Popen(["sh", "-c", _WATCHDOG, mark], stdin=subprocess.PIPE, process_group=0)
         try:
             self._server = subprocess.Popen(
                 command, env=variables, stdout=self._log, stderr=self._log, process_group=self._watchdog.pid

@@ -15,7 +15,7 @@ _OURS = (
 # llama.cpp's images keep the programs and their libraries here, and on no search path.
 _APP = Path("/app")
 _QUIET = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "PYTHONUNBUFFERED": "1"}
-_TAIL_LINES, _TAIL_CHARACTERS = 12, 1200
+_TAIL_LINES, _TAIL_CHARACTERS = 8, 1200
 
 
 def environment(given: Mapping[str, str]) -> dict[str, str]:

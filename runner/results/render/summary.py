@@ -122,7 +122,10 @@ def _print_failures(console: Console, report: Report, results: Path) -> None:
         shapes = dict.fromkeys(wording.size_name(row) for row in rows)
         where = f" at {', '.join(shapes)}" if len(shapes) < len(report.shapes) else ""
         reason = f": {rows[0]['reason']}" if rows[0]["reason"] else ""
-        say(console, f"{report.experiment}: {rows[0]['status']}{where}{reason}", "red")
+        first, *log_lines = reason.splitlines() or [""]
+        say(console, f"{report.experiment}: {rows[0]['status']}{where}{first}", "red")
+        for text in log_lines:
+            say(console, f"  {text}", "red")
     if failed:
         log = report_path(results, report).with_suffix(".log")
         if log.exists():

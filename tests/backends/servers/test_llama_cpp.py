@@ -28,7 +28,7 @@ LLAMA = {"backend": "llama.cpp", "file": "f32.gguf", "threads": 1}
 EXACT = LLAMA | {"options": {"cache_type_k": "f32", "cache_type_v": "f32", "flash_attn": "off"}}
 PROMPT = list(range(40, 104))
 QUESTIONS = [{"question": f"Is {n} é?", "a": f"yes {n}", "b": "東京 no", "label": n % 2} for n in range(24)]
-TIMING = {"sequence_length": 16, "new_tokens": 24, "seconds": 0.05, "launches": 2}
+TIMING = {"sequence_length": 16, "new_tokens": 48, "seconds": 0.05, "launches": 2}
 
 
 def test_it_reads_back_what_runs(open_session, tiny_gguf, warnings):

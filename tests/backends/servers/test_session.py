@@ -3,12 +3,13 @@
 import sys
 import time
 
+import numpy as np
 import psutil
 import pytest
 
 import runner
 from runner.core.errors import HungError, UserError
-from runner.scenarios.inference.streamed import phases_of
+from runner.scenarios.inference.streamed import StreamedStep, phases_of
 from tests.support.servers import scripted_command
 
 PROMPT = list(range(40, 104))
@@ -61,7 +62,6 @@ def test_a_server_that_takes_no_ids_gets_texts_and_the_report_says_so(open_sessi
     [
         ({"ends_after": 5}, "sent 5 tokens in place of 16; it must honour `ignore_eos`"),
         ({"counts": False, "tokens_per_chunk": 2}, "cannot be counted"),
-        ({"buffers": True, "tpot_ms": 10}, "all at once"),
         ({"words_per_token": True}, "another vocabulary"),
         ({"fault": "cut"}, "cut its stream after 1 chunk(.|\n)*scripted fault: cut"),
         ({"fault": "die"}, "exited with code 7(.|\n)*scripted fault: die"),
@@ -75,7 +75,13 @@ def test_a_server_that_takes_no_ids_gets_texts_and_the_report_says_so(open_sessi
 def test_a_reply_that_cannot_be_timed_is_an_error(open_session, script, message):
     session = open_session(server(fault_after=2, **script))
     with pytest.raises(UserError, match=message):
-        phases_of(session.stream([PROMPT], 16), 16)
+        session.stream([PROMPT], 16)
+
+
+def test_a_reply_that_a_proxy_holds_back_is_not_timed(open_session):
+    batch = {"input_ids": np.array([PROMPT]), "attention_mask": np.ones((1, len(PROMPT)))}
+    with pytest.raises(UserError, match="all at once"):
+        StreamedStep(open_session(server(buffers=True, tpot_ms=3)), [batch], 16).run()
 
 
 @pytest.mark.parametrize("fault", ["hang", "pings"])
@@ -125,13 +131,13 @@ def run(tmp_path, model, *experiments, launcher="process"):
     timing = {"sequence_length": 16, "new_tokens": 4, "seconds": 0.05, "launches": 2}
     named = [{"name": str(place)} | {k: v for k, v in each.items() if v} for place, each in enumerate(experiments)]
     spec = {"model": str(model), "device": "cpu", "timing": timing, "launcher": {"name": launcher}, "experiment": named}
-    return list(runner.run(spec, results=tmp_path / "results"))
+    return list(runner.run(spec, results=tmp_path / "results", check=False))
 
 
 def test_each_fault_gives_a_status_and_leaves_no_process(tmp_path, tiny_chat):
     pids = tmp_path / "pids"
-    faults = [{"tpot_ms": 2}, {"fault": "die", "fault_after": 3}, {"fault": "hang", "fault_after": 3, "timeout": 16}]
-    reports = run(tmp_path, tiny_chat, *(server(leaves_child=str(pids), **each) for each in faults))
+    faults = [{}, {"fault": "die", "fault_after": 3}, {"fault": "hang", "fault_after": 3, "timeout": 16}]
+    reports = run(tmp_path, tiny_chat, *(server(tpot_ms=5, leaves_child=str(pids), **each) for each in faults))
     assert [report.status for report in reports] == ["ok", "failed", "timeout"], [each.reason for each in reports]
     assert all(
         f"scripted fault: {name}" in report.reason for name, report in zip(("die", "hang"), reports[1:], strict=True)
