@@ -118,13 +118,13 @@ def unpin() -> None:
         _confine(thread, set(allowed_cpus()))
 
 
-def wait_until_idle(processes: Sequence[int | str] = ("self",)) -> None:
+def wait_until_idle(processes: Sequence[int | str] = ("self",), poll_s: float = 0.001) -> None:
     """Pools spin for a while after a call, which would slow whoever is timed next."""
     deadline = time.monotonic() + _LONGEST_SPIN_S
     caller = threading.get_native_id()
     others = [f"{process}/task/{thread}" for process in processes for thread in _threads(process) if thread != caller]
     while any(map(_is_running, others)) and time.monotonic() < deadline:
-        time.sleep(0.001)
+        time.sleep(poll_s)
 
 
 def _threads(process: int | str = "self") -> list[int]:

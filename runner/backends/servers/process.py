@@ -26,6 +26,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 # before that any process that has left the group, which it knows by a random mark in the server's variables.
 _WATCHDOG = 'read _; for f in $(grep -lsF "$0" /proc/[0-9]*/environ); do f=${f%/*}; kill -9 ${f##*/}; done; kill -9 0'
 _LOG_BYTES = 200_000
+_RESTING_POLL_S = 0.02  # Each look takes a CPU from a thread that spins, which then counts as having waited.
 _DYING_S = 1  # A server's connections close a moment before its exit can be seen.
 _NO_MEMORY = re.compile(
     r"^.*(cudaMalloc failed: out of memory|CUDA out of memory|is less than desired GPU memory|std::bad_alloc"
@@ -88,7 +89,7 @@ class ServerProcess:
         return error
 
     def rest(self) -> None:
-        pinning.wait_until_idle([process.pid for process in self._processes()])
+        pinning.wait_until_idle([process.pid for process in self._processes()], _RESTING_POLL_S)
 
     def stop(self) -> None:
         """Returns once their memory is free."""

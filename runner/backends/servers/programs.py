@@ -43,8 +43,8 @@ def run(command: Sequence[str | Path], variables: Mapping[str, str], fix: str) -
     done = subprocess.run(
         command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
     )
-    print(done.stdout)
     if done.returncode:
+        print(done.stdout)
         raise UserError(f"{Path(command[0]).name} failed; {fix}. Its log ends:\n{tail(done.stdout)}")
     return done.stdout
 

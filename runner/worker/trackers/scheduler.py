@@ -27,8 +27,9 @@ def read_usage(tree: ProcessTree) -> Usage:
     cpu_s, waited_s = time.process_time() + reaped.ru_utime + reaped.ru_stime, {}
     for process in ("self", *map(str, tree.descendants())):
         with suppress(OSError):  # It has ended.
+            # Linux derives a clock from a process's id. It includes the threads that have ended.
+            cpu_s += 0 if process == "self" else time.clock_gettime((~int(process) << 3) | 2)
             for thread in Path("/proc", process, "task").iterdir():
                 if fields := procfs.read(thread / "schedstat").split():
-                    cpu_s += 0 if process == "self" else int(fields[0]) / 1e9
                     waited_s[thread.name] = int(fields[1]) / 1e9
     return Usage(cpu_s, waited_s)
