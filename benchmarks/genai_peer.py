@@ -22,7 +22,8 @@ from tests.support.contexts import context_for
 from tests.support.decoders import session_for
 
 PROMPT, NEW_TOKENS, ROUNDS = 32, 32, 15
-OURS: dict[str, dict[str, Any]] = {"fp32": {}, "int4": {"quantization": {"mode": "weight-only", "bits": 4}}}
+INT4 = {"mode": "weight-only", "bits": 4, "block_size": 32, "symmetric": True}  # As the peer's builder makes it.
+OURS: dict[str, dict[str, Any]] = {"fp32": {}, "int4": {"quantization": INT4}}
 # For each line of its input, it generates and prints the milliseconds from the first token to the last.
 PEER_SCRIPT = """
 import json, sys, time

@@ -20,7 +20,7 @@ from runner.core.records import Artifact, Notice
 
 FILE = "model.onnx"
 # Raise this whenever a change to our code changes the ONNX graphs that it makes.
-RECIPE = 5
+RECIPE = 6
 # Rows by length, at which every export is checked. It is traced at neither, and the first has padding.
 _ALWAYS_CHECKED = {21: 3, 5: 1}
 # The check runs on the CPU, so a large batch is cut to these. Its rows keep their length.

@@ -2,10 +2,13 @@
 
 transformers lets a caller supply the attention function. Ours is given the new tokens' queries, keys and values after
 the model has normed and rotated them, so no pattern is matched, and all else stays the model's own.
+On a CPU, the dozens of small nodes that reshape and rotate take a third of a small model's step. So where a model's
+attention is known to be Llama's, the operator does that too.
 `onnx/feeds.py` describes the graph's inputs.
 """
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,6 +22,9 @@ from runner.core.errors import UserError
 _NAME = "onnxruntime_grouped_query"
 _HEAD_MULTIPLE = 8  # The operator's kernels demand it, on every device.
 _KINDS_OF_LAYER = {"full_attention", "sliding_attention"}
+# These project, rotate whole heads by their halves, and attend, with nothing between. The frequencies must be fixed.
+_LIKE_LLAMA, _FIXED_ROPES = ("llama", "mistral", "qwen2"), ("default", "llama3", "linear")
+_ROTATED_HEAD_MULTIPLE = 16
 _TRACED_ROWS, _TRACED_LENGTH = 2, 5
 _Axes = dict[str, dict[int, str]]
 
@@ -34,6 +40,7 @@ class _Cache:
     last_positions: Any
     total_length: Any
     past: tuple[Any, ...]
+    rotations: tuple[Any, ...]  # The cosines and sines of every position, if the operator rotates.
     present: list[Any] = field(default_factory=list)
 
 
@@ -57,6 +64,54 @@ class _GroupQueryAttention(torch.autograd.Function):  # type: ignore[misc]
         for output, alike in zip(outputs, (new[0], keys, values), strict=True):
             output.setType(alike.type())
         return reshaped(outputs[0], attributes["num_heads_i"], -1), *outputs[1:]
+
+
+class _RotatingAttention(torch.autograd.Function):  # type: ignore[misc]
+    """Takes the queries, keys and values as one projection gives them: batch x tokens x their three widths."""
+
+    @staticmethod
+    def forward(_: Any, packed: Any, keys: Any, values: Any, *rest: Any) -> tuple[Any, ...]:
+        return packed[..., : rest[-1]["num_heads_i"] * keys.shape[-1]].clone(), keys.clone(), values.clone()
+
+    @staticmethod
+    def symbolic(graph: Any, packed: Any, *arguments: Any) -> tuple[Any, ...]:
+        *inputs, attributes = arguments
+        absent = graph.op("prim::Constant").setType(torch.OptionalType.ofTensor())
+        inputs = [packed, absent, absent, *inputs]
+        outputs = graph.op("com.microsoft::GroupQueryAttention", *inputs, **attributes, do_rotary_i=1, outputs=3)
+        for output, alike in zip(
+            outputs, (packed.type().with_sizes([None] * 3), *(each.type() for each in inputs[3:5])), strict=True
+        ):
+            output.setType(alike)
+        return tuple(outputs)
+
+
+def _pack_projections(module: Any) -> None:
+    """One product in place of three, as each costs the threads a meeting."""
+    parts = [module.q_proj, module.k_proj, module.v_proj]
+    del module.q_proj, module.k_proj, module.v_proj
+    module.qkv_proj = packed = parts[0]
+    for name, _ in list(packed.named_parameters()):
+        setattr(packed, name, torch.nn.Parameter(torch.cat([getattr(part, name) for part in parts])))
+
+
+def _project_and_attend(
+    module: Any, hidden_states: Any, *, attention_mask: int | None, shared_cache: _Cache, **_: Any
+) -> tuple[Any, None]:
+    """In place of the whole `forward` of an attention like Llama's."""
+    cache, heads = shared_cache, module.config.num_key_value_heads
+    attributes = {
+        "num_heads_i": module.config.num_attention_heads,
+        "kv_num_heads_i": heads,
+        "scale_f": module.scaling,
+        "local_window_size_i": attention_mask or -1,
+    }
+    rows, length, _width = hidden_states.shape
+    past = cache.past[len(cache.present) :][:2] or torch.zeros(2, rows, heads, length, module.head_dim)
+    rest = cache.last_positions, cache.total_length, *cache.rotations, attributes
+    output, *present = _RotatingAttention.apply(module.qkv_proj(hidden_states), *past, *rest)
+    cache.present += present
+    return module.o_proj(output), None
 
 
 def _window(local_size: int | None = None, **_: Any) -> int | None:
@@ -105,7 +160,7 @@ class GroupedDecoder(torch.nn.Module):  # type: ignore[misc]
         self.model = model
 
     def forward(self, input_ids: Any, position_ids: Any, kept: Any, total_length: Any, *past: Any) -> tuple[Any, ...]:
-        cache = _Cache(position_ids[:, -1].int(), total_length, past)
+        cache = _Cache(position_ids[:, -1].int(), total_length, past, tuple(self.buffers(recurse=False)))
         # Each row ends elsewhere, and `logits_to_keep` would take the same places from all.
         with self.model.get_output_embeddings().register_forward_pre_hook(lambda _, args: args[0].flatten(0, 1)[kept]):
             logits = self.model(input_ids, position_ids=position_ids, use_cache=False, shared_cache=cache).logits
@@ -144,3 +199,17 @@ class GroupedDecoder(torch.nn.Module):  # type: ignore[misc]
         AttentionInterface.register(_NAME, _attend)
         AttentionMaskInterface.register(_NAME, _window)
         model.set_attn_implementation(_NAME)
+        if model.dtype == torch.float32 and _is_like_llama(model):
+            positions = torch.arange(model.config.max_position_embeddings)[None]
+            for name, table in zip(("cos", "sin"), model.model.rotary_emb(torch.zeros(1), positions), strict=True):
+                self.register_buffer(name, table[0].chunk(2, dim=-1)[0].contiguous())  # Its two halves are equal.
+            for layer in model.model.layers:
+                _pack_projections(layer.self_attn)
+                layer.self_attn.forward = partial(_project_and_attend, layer.self_attn)
+
+
+def _is_like_llama(model: Any) -> bool:
+    if model.config.model_type not in _LIKE_LLAMA or not type(model).__module__.startswith("transformers."):
+        return False
+    is_fixed = model.config.rope_parameters["rope_type"] in _FIXED_ROPES
+    return is_fixed and model.model.layers[0].self_attn.head_dim % _ROTATED_HEAD_MULTIPLE == 0

@@ -51,7 +51,7 @@ def quantize_in_blocks(model: Any, nodes: list[Any], settings: Quantization) -> 
     from onnxruntime.quantization.matmul_nbits_quantizer import DefaultWeightOnlyQuantConfig, DefaultWeightOnlyQuantizer
 
     grid = {"bits": settings.bits, "block_size": settings.block_size or DEFAULT_BLOCK_SIZE}
-    symmetric = settings.bits == 8  # With only 16 levels, a zero point is worth its cost.
+    symmetric = settings.symmetric or settings.bits == 8  # With only 16 levels, a zero point is worth its cost.
     quantizer = DefaultWeightOnlyQuantizer(DefaultWeightOnlyQuantConfig(is_symmetric=symmetric, **grid))
     model.opset_imports.setdefault(_MICROSOFT, 1)
     for node in _products(nodes, ir.DataType.FLOAT, ir.DataType.FLOAT16):

@@ -69,6 +69,9 @@ class Quantization(Table):
     block_size: Annotated[Literal[16, 32, 64, 128, 256], Digits] | None = Field(
         None, description="For `weight-only`: how many weights share a scale. Default: 32."
     )
+    symmetric: bool = Field(
+        False, description="With `bits = 4`: give the blocks no zero points, which is a little faster and coarser."
+    )
     operators: Several[Text] | None = Field(
         None,
         min_length=1,
@@ -88,6 +91,7 @@ class Quantization(Table):
         weight_only = self.mode == "weight-only"
         misfits = {
             "bits = 4": self.bits == 4 and not weight_only,
+            "`symmetric`": self.symmetric and not weight_only,
             "`block_size`": self.block_size is not None and not weight_only,
             "`calibration`": self.calibration is not None and self.mode != "static",
             "`reduce_range`": self.reduce_range and weight_only,

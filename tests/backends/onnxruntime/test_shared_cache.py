@@ -48,6 +48,15 @@ def generate(session, prompts, count=12):
     return session.bind_generate(left_padded(prompts), count)(lambda: None).tolist()
 
 
+@pytest.mark.parametrize("kind", ["llama", "mistral", "qwen2"])
+def test_the_operator_rotates_the_heads_of_a_model_like_llama(build, tmp_path, kind):
+    folder = save_tiny_decoder(tmp_path / kind, kind, head_dim=16)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    session, details = build(folder)
+    assert generate(session, PROMPTS) == [greedy(model, prompt, 12) for prompt in PROMPTS]
+    assert details["nodes"] < 100
+
+
 @pytest.mark.parametrize("kind", ["llama", "gemma2", "gpt2"])
 def test_tokens_and_logits_are_the_models_own(build, tiny_decoder, kind):
     model = transformers.AutoModelForCausalLM.from_pretrained(tiny_decoder(kind), attn_implementation="eager")
