@@ -59,6 +59,9 @@ class Tuning:
         placed = place(self.spec, self._lane, self._gpus)  # Without those that are meant for another kind of device.
         self._baseline, own = placed[0].job, [each.job.experiment for each in placed]
         self.recipes, self.left_out = choose_recipes(own, Device.of(placed[0].gpu), self.only)
+        for recipe in [each for each in self.recipes if not self.spec.job(each.experiment()).model]:
+            self.left_out[recipe.name] = "the baseline is only a file of weights; name its `model` in the spec"
+            self.recipes.remove(recipe)
 
     def conduct(self) -> Outcome:
         if not self.recipes:

@@ -110,7 +110,9 @@ class Launch:
         pinning.wait_until_idle()
         self._thread_s, after = time.thread_time(), read_usage(self._tree)
         samples: Samples = {name: [round(ms, 6) for one in taken for ms in one[name]] for name in taken[0]}
-        return Sliced(samples, timed_ms, between_s + after.cpu_s - before.cpu_s, after.longest_wait_since(before))
+        # A client waits for a server on this machine too, whose work is not known to be ours.
+        waited_s = 0 if self._context.job.remote else after.longest_wait_since(before)
+        return Sliced(samples, timed_ms, between_s + after.cpu_s - before.cpu_s, waited_s)
 
     @Unload.handler
     def unload(self, request: Unload) -> None:

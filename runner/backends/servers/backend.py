@@ -38,9 +38,14 @@ class EngineBackend(Backend):
         import_module("tokenizers")
 
     def build(self, signature: Signature, examples: Examples) -> Artifact:
-        artifact, sizes = self.weights(), examples.rows_by_length()
-        needed = max(sizes) + _SPARE_TOKENS
-        artifact.details["context_size"] = min(needed, self.context.model.max_length or needed)
+        sizes, limit = examples.rows_by_length(), self.context.model.max_length
+        if limit and max(sizes) + _SPARE_TOKENS > limit:
+            raise UserError(
+                f"a server needs {_SPARE_TOKENS} of the model's {limit} tokens to spare; "
+                f"set dataset.max_length to {limit - _SPARE_TOKENS} or less, and time no longer texts than that"
+            )
+        artifact = self.weights()
+        artifact.details["context_size"] = max(sizes) + _SPARE_TOKENS
         artifact.details["rows"] = max(sizes.values())
         artifact.details["tokenizer"] = str(self._tokenizer())
         return artifact

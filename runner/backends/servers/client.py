@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import httpx2
 
+from runner.backends.servers.options import THIS_MACHINE
 from runner.core.errors import UserError
 from runner.worker.trackers import clock
 
@@ -64,7 +65,7 @@ class Client:
         self._http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, **reuse),  # A request that waited for a connection would be late.
             headers={"Accept-Encoding": "identity"} | ({"Authorization": f"Bearer {key}"} if key else {}),
-            trust_env=parts.hostname not in ("localhost", "127.0.0.1", "::1"),
+            trust_env=parts.hostname not in THIS_MACHINE,
             trace_configs=[tracing],
         )
 

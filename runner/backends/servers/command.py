@@ -1,6 +1,7 @@
 """The `server` backend: it starts the user's own command."""
 
 import re
+import shlex
 from pathlib import Path
 from typing import cast
 
@@ -22,6 +23,10 @@ class CommandBackend(StartedBackend):
         """A command has none that we could ask for. So that a resume sees an upgrade, its program's date stands in."""
         program = programs.find(self.options.command[0], self.variables, "install it, or correct `command` or `image`")
         return {} if self.options.image else {"program": stamp_of_files([Path(program)])[:12]}
+
+    def weights(self) -> Artifact:
+        """Without `{model}` we cannot know what it loads."""
+        return super().weights() if self.options.takes("model") else Artifact(path=shlex.join(self.options.command))
 
     def command(self, artifact: Artifact, port: int) -> list[str]:
         return [self._filled(word, artifact, port) for word in self.options.command]

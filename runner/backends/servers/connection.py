@@ -59,8 +59,9 @@ class Connection:
         what = f"{error}; if it needs longer, raise `timeout`" if hung else str(error)
         if self.process:
             return self.process.failure(what, hung=hung)
-        fix = {401: f"; set {self._options.service().secret} to its key", 404: "; check `url` and `served_model`"}
-        fix[403] = fix[401]
+        secret = self._options.service().secret
+        fix = dict.fromkeys((401, 403), f"; set {secret} to its key" if secret else "; name its key in `api_key_env`")
+        fix[404] = "; check `url` and `served_model`, and that it offers this path"
         return (HungError if hung else UserError)(f"the server at {self._url} {what}{fix.get(error.status or 0, '')}")
 
     def version(self) -> str | None:

@@ -33,7 +33,7 @@ class EndpointBackend(EngineBackend):
 
     def _key(self) -> str | None:
         """A container gets it in a file, as `docker inspect` shows variables."""
-        name, file = self.options.api_key_env, os.environ.get(SECRET_PATH_VARIABLE)
+        name, file = self.options.service().secret or "", os.environ.get(SECRET_PATH_VARIABLE)
         key = (Path(file).read_text() if file else os.environ.get(name, "")).strip()
         if not (key.isascii() and key.isprintable()):
             raise UserError(f"{name} holds a line break or another character that no key has; set it again")

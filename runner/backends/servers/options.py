@@ -1,7 +1,8 @@
 """The options of the engines: `llama.cpp`, `vllm`, any `server`, and a running `endpoint`."""
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
@@ -9,13 +10,15 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, ValidationInfo, model_validator
 
 from runner.backends.servers.flags import flag_name
-from runner.spec.experiment import Options, TuningRecipe
+from runner.spec.experiment import Options, TuningRecipe, is_sif
 from runner.spec.features import TASKS
 from runner.spec.fields import Count, Dtype, LocalPath, Lower, Several, Text, Whole, existing_path, is_local
 from runner.spec.service import Service
 
 if TYPE_CHECKING:
     from runner.spec.model import Job
+
+THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 _LLAMA_IMAGES = "ghcr.io/ggml-org/llama.cpp"
 _GGUF_TYPES = ("Q8_0", "Q5_K_M", "Q4_K_M", "Q4_0")  # Those that `tune` tries.
@@ -36,6 +39,13 @@ def _beside_spec(name: str, info: ValidationInfo) -> str:
             raise
         return name
     return path if name.startswith(".") or Path(path).is_file() else name
+
+
+def _mounting(given: Mapping[str, Any], words: Iterable[str]) -> dict[str, Any]:
+    """The table, with those of `words` that are files here among its `mounts`."""
+    mounts = given.get("mounts", [])
+    mounts = list(mounts) if isinstance(mounts, list | tuple) else [mounts]
+    return {**given, "mounts": mounts + [w for w in words if is_local(w) and os.path.exists(w) and w not in mounts]}  # noqa: PTH110
 
 
 Word = Annotated[str, BeforeValidator(_as_word)]
@@ -65,6 +75,8 @@ class Engine(Options):
             return "an engine runs no single forward pass; remove timing.generate, and set new_tokens = 1"
         if job.no_weights:
             return "an engine needs real weights; remove no_weights"
+        if job.dataset and job.dataset.own_data and self.image and not is_sif(self.image):
+            return f"the worker that we add to an engine's `image` lacks {job.dataset.scoring}; run it without `image`"
         if (job.model or "").lower().endswith(".gguf"):
             return "the spec's `model` is a Hub id or a folder; name a GGUF file as the `file` of an [[experiment]]"
         return None
@@ -81,6 +93,10 @@ class StartedEngine(Engine):
     uses_several_gpus = True
 
     env: dict[Variable, Word] = Field({}, description="Environment variables for the server. Reports hold them.")
+    mounts: Several[LocalPath] = Field((), description="Further files and folders that the server reads.")
+
+    def local_paths(self) -> list[str]:
+        return [*super().local_paths(), *self.mounts]
 
     @model_validator(mode="after")
     def _holds_no_secret(self) -> Self:
@@ -103,6 +119,15 @@ class KnownEngine(StartedEngine):
     options: dict[Text, JsonValue] = Field(
         {}, description='Further flags of the server, as in `{ flash_attn = "on" }`. `false` gives `--no-FLAG`.'
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _locate_files(cls, given: Any, info: ValidationInfo) -> Any:
+        """A value that names a file, such as an adapter, becomes its path, and is mounted."""
+        if not (isinstance(given, Mapping) and isinstance(options := given.get("options"), Mapping)):
+            return given
+        paths = {key: _beside_spec(value, info) for key, value in options.items() if isinstance(value, str) and value}
+        return _mounting(given, paths.values()) | {"options": {**options, **paths}}
 
     @model_validator(mode="after")
     def _leaves_our_flags(self) -> Self:
@@ -214,7 +239,6 @@ class Server(StartedEngine):
     file: WeightsFile | None = Field(
         None, description="A file of weights for `{model}`: a path, or a name in the repository or folder of `model`."
     )
-    mounts: Several[LocalPath] = Field((), description="Further files and folders that the command reads.")
 
     @model_validator(mode="before")
     @classmethod
@@ -227,9 +251,7 @@ class Server(StartedEngine):
         if not isinstance(words, list | tuple):
             return given
         paths = {word: _beside_spec(word, info) for word in words if isinstance(word, str) and not is_local(word)}
-        mounts = given.get("mounts", [])
-        mounts = [*(mounts if isinstance(mounts, list | tuple) else [mounts]), *filter(is_local, paths.values())]
-        return {**given, "command": [paths.get(str(word), word) for word in words], "mounts": mounts}
+        return _mounting(given, paths.values()) | {"command": [paths.get(str(word), word) for word in words]}
 
     @model_validator(mode="after")
     def _says_what_it_needs(self) -> Self:
@@ -250,9 +272,6 @@ class Server(StartedEngine):
 
     def weights_file(self) -> str | None:
         return self.file
-
-    def local_paths(self) -> list[str]:
-        return [*super().local_paths(), *self.mounts]
 
 
 def _base_url(url: str) -> str:
@@ -280,8 +299,8 @@ class Endpoint(Engine):
     backend: Annotated[Literal["endpoint"], Lower] = Field("endpoint", description="Selects this backend.")
     url: Annotated[Text, AfterValidator(_base_url)] = Field(description="Its API, such as `http://localhost:8000/v1`.")
     served_model: Text | None = Field(None, description="The model's name there. Default: the only one that it lists.")
-    api_key_env: Annotated[str, AfterValidator(_variable_of_key)] = Field(
-        "OPENAI_API_KEY", description="The environment variable that holds its key, if it needs one."
+    api_key_env: Annotated[str, AfterValidator(_variable_of_key)] | None = Field(
+        None, description="The variable that holds its key. Default: `OPENAI_API_KEY`, for HTTPS and for this machine."
     )
 
     @model_validator(mode="after")
@@ -290,4 +309,8 @@ class Endpoint(Engine):
         return self
 
     def service(self) -> Service:
-        return Service(urlsplit(self.url).netloc, self.api_key_env, reads_weights=False)
+        parts = urlsplit(self.url)
+        is_private = parts.scheme == "https" or parts.hostname in THIS_MACHINE
+        return Service(
+            parts.netloc, self.api_key_env or ("OPENAI_API_KEY" if is_private else None), reads_weights=False
+        )

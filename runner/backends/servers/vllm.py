@@ -33,6 +33,10 @@ class VllmBackend(StartedBackend):
         said = programs.run([programs.find("vllm", self.variables, _INSTALL), "--version"], self.variables, _INSTALL)
         return {"vllm": next((line for line in said.splitlines()[::-1] if line[:1].isdigit()), "unknown")}
 
+    def weights(self) -> Artifact:
+        """What it quantizes as it loads has no file, and so no size."""
+        return Artifact(path=self.context.model.folder) if self.options.quantization else super().weights()
+
     def command(self, artifact: Artifact, port: int) -> list[str]:
         options = self.options
         ours: dict[str, Any] = {

@@ -37,24 +37,32 @@ def log_p_of(tokens: Array, logits: Array) -> Array:
 
 
 class Writer:
-    """Writes on from prompts, up to the model's end token. In the worker's own process it runs the generation that is
-    timed, which has no end but its length."""
+    """Writes on from prompts, up to the model's end token.
+
+    In the worker's own process it runs the generation that is timed, which has no end but its length.
+    """
 
     def __init__(self, session: Session, tokenizer: Any, ends: list[int]) -> None:
         self._session, self._tokenizer, self._ends = session, tokenizer, ends
         self._first_calls: dict[int, object] = {}
+        # A SentencePiece tokenizer decodes new tokens without their first space, and a server sends it.
+        first, both = (tokenizer.encode(text, add_special_tokens=False).ids for text in ("a", "a b"))
+        self._dropped = "" if tokenizer.decode(both[len(first) :]).startswith(" ") else " "
 
     def write(self, batch: Batch, new_tokens: int) -> list[Written]:
         session = self._session
         if isinstance(session, ServedSession):
-            return session.write(prompts_of(batch), new_tokens)
+            rows = session.write(prompts_of(batch), new_tokens)
+            return [Written(row.text.removeprefix(self._dropped), row.is_cut) for row in rows]
         if not self._first_calls and not np.isfinite(session.last_logits(batch, 1).max(axis=-1)).all():
             raise UserError(NOT_FINITE)
         generate = session.bind_generate(batch, new_tokens)
         # The longest prompts come first. While their call lives, later ones use its fixed cache and its graph.
         self._first_calls.setdefault(len(batch["input_ids"]), generate)
-        rows = (list(takewhile(lambda token: token not in self._ends, row)) for row in generate(lambda: None).tolist())
-        return [Written(self._tokenizer.decode(row, skip_special_tokens=False), len(row) == new_tokens) for row in rows]
+        ended = (list(takewhile(lambda token: token not in self._ends, row)) for row in generate(lambda: None).tolist())
+        return [
+            Written(self._tokenizer.decode(row, skip_special_tokens=False), len(row) == new_tokens) for row in ended
+        ]
 
 
 def end_tokens(model: Model, of_tokenizer: int | None) -> list[int]:

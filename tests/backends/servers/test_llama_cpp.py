@@ -1,5 +1,6 @@
 """The real llama-server, on a tiny model that PyTorch runs too."""
 
+import csv
 import os
 import shutil
 import sys
@@ -183,3 +184,21 @@ def test_it_runs_in_an_image_that_has_only_llama_cpp(tmp_path, tiny_gguf, docker
     assert (report.status, report.environment.launcher) == ("ok", "docker"), report.reason
     assert report.environment.base_image == f"{image}@{docker_engine.api.inspect_image(image)['Id']}"
     assert report.shapes[0].phases["decode"].throughput > 0
+
+
+def test_tune_quantizes_a_file_that_has_no_model_beside_it(tmp_path, tiny_gguf, monkeypatch):
+    import tomli_w
+
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(tiny_gguf / "f32.gguf", tmp_path)
+    save_rows(tmp_path / "q.jsonl", QUESTIONS)
+    dataset = {"path": "q.jsonl", "scoring": "answers", "max_new_tokens": 2, "columns": {"reference": ""}}
+    spec = {"device": "cpu", "dataset": dataset, "timing": TIMING, "experiment": [LLAMA]}
+    Path("spec.toml").write_text(tomli_w.dumps(spec))
+    only = ["--only", "*q8_0", "--only", "onnxruntime"]
+    done = CliRunner().invoke(main, ["tune", "spec.toml", "--launcher", "process", *only], catch_exceptions=False)
+    assert done.exit_code in (0, 3), done.output  # Whether so small a model gains is not the point.
+    assert "the baseline is only a file of weights" in done.output
+    [search] = Path("results").rglob("search.csv")
+    [tried] = [row for row in csv.DictReader(search.open(encoding="utf-8-sig")) if row["candidate"] == "llama.cpp-q8_0"]
+    assert float(tried["quick_speedup"]) > 0

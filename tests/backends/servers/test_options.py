@@ -125,3 +125,16 @@ def test_tune_quantizes_a_file_that_is_not_quantized_yet(file, count):
     own = [recipe.experiment() for recipe in recipes if recipe.backend == "llama.cpp"]
     assert [(each.file, each.quantization[0]) for each in own] == [(file, "Q")] * count
     assert all("model" not in recipe.table for recipe in recipes if recipe.backend != "llama.cpp")
+
+
+def test_a_file_that_an_option_names_is_mounted(tmp_path):
+    job = job_of(LLAMA | {"options": {"lora": "mine.gguf", "flash_attn": "on"}})
+    assert job.experiment.options == {"lora": str(tmp_path / "mine.gguf"), "flash_attn": "on"}
+    assert job.local_paths() == [str(tmp_path / "mine.gguf")]
+
+
+@pytest.mark.parametrize(
+    ("url", "secret"), [("https://a", "OPENAI_API_KEY"), ("http://[::1]:1", "OPENAI_API_KEY"), ("http://a", None)]
+)
+def test_the_usual_key_crosses_no_network_in_the_clear(url, secret):
+    assert job_of(ENDPOINT | {"url": url}).experiment.service().secret == secret

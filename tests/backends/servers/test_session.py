@@ -8,8 +8,10 @@ import psutil
 import pytest
 
 import runner
+from runner.contracts.served import Written
 from runner.core.errors import HungError, UserError
 from runner.scenarios.inference.streamed import StreamedStep, phases_of
+from runner.tasks.text_generation.asking import Writer
 from tests.support.servers import scripted_command
 
 PROMPT = list(range(40, 104))
@@ -162,3 +164,14 @@ def test_an_endpoints_key_reaches_it_and_nothing_else(
     # This machine's memory and name say nothing of the server's.
     assert (right.load_s, right.shapes[0].phases["decode"].cost.peak_ram_mb) == (None, None)
     assert right.environment.hardware.startswith("remote: 127.0.0.1:")
+
+
+def test_a_servers_text_starts_as_the_tokenizer_would_decode_it(open_session, monkeypatch):
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+    pieces = Tokenizer(models.WordLevel({"▁a": 0, "▁b": 1}, "▁a"))
+    pieces.pre_tokenizer, pieces.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    session, batch = open_session(server()), dict.fromkeys(("input_ids", "attention_mask"), np.ones((1, 2), int))
+    monkeypatch.setattr(session, "write", lambda *_: [Written(" b", False)])
+    assert Writer(session, pieces, []).write(batch, 1)[0].text == pieces.decode([1]) == "b"
+    assert Writer(session, session._prompting.tokenizer, []).write(batch, 1)[0].text == " b"
