@@ -10,6 +10,7 @@ import runner.worker  # noqa: F401 - turns the libraries' telemetry off before a
 
 ROOT = Path(__file__).parent.parent
 pytest_plugins = [
+    "tests.support.browser",
     "tests.support.clock",
     "tests.support.cluster",
     "tests.support.decoders",

@@ -53,7 +53,9 @@ class Context:
     @property
     def threads(self) -> int:
         """Of each process that holds the model."""
-        return self.job.experiment.threads or max(1, len(usable_cores()) // self.job.ranks)
+        job, cores = self.job, len(usable_cores())
+        holders = job.ranks * job.experiment.instances
+        return job.experiment.threads or max(1, (cores - job.traits.spare_cores(job, cores)) // holders)
 
     def progress(self, label: str, done: int | None = None, total: int | None = None) -> None:
         self.emit(Progressed(label=label, done=done, total=total))

@@ -71,6 +71,7 @@ class Progressed(Record):
     label: str
     done: int | None = None
     total: int | None = None
+    is_shared: bool = False  # It goes on from one experiment to the next, so it names none.
 
 
 class Warned(Record):

@@ -1,17 +1,21 @@
 """A model behind a server. It gives texts, the times of its tokens and log-probabilities, but no tensors."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 from runner.contracts.backend import Session
 from runner.contracts.signature import Array, Batch
 from runner.core.errors import UserError
 
+T = TypeVar("T")
 Tokens = list[int]
 # When tokens came, in nanoseconds of the one clock, and how many had come by then.
 Arrivals = list[tuple[int, float]]
+
+# So many first tokens of a timed prompt are new each time, where we cannot turn a server's prompt cache off.
+FRESH_TOKENS = 3
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,37 @@ class Likelihoods:
     likeliest: Array | None  # The model's own choice in each place. None where the server does not name it by id.
 
 
+@dataclass(frozen=True)
+class Answered:
+    """One request. Times are nanoseconds of the one clock."""
+
+    first: int | None  # When its first text came. None where nothing is generated.
+    last: int
+    tokens: int
+    prompt_tokens: int
+    cached_tokens: int = 0
+    output: str = ""
+
+
+class RequestError(UserError):
+    """One request failed. Its message completes "the server ...", and `kind` is what failures are counted by."""
+
+    def __init__(self, kind: str, what: str, status: int | None = None) -> None:
+        super().__init__(what)
+        self.kind, self.status = kind, status
+
+
 class ServedSession(Session):
+    prompt_cache: Literal["off", "on", "unknown"]
+
+    @abstractmethod
+    def run_requests(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run `work`, which calls `answer`, in the session's event loop. Raises if the server has died meanwhile."""
+
+    @abstractmethod
+    async def answer(self, prompt: Tokens, new_tokens: int | None) -> Answered:
+        """Generate so many tokens, or with None, embed. Raises RequestError."""
+
     @abstractmethod
     def stream(self, prompts: Sequence[Tokens], new_tokens: int) -> Streamed:
         """Generate exactly `new_tokens` after each prompt, greedily."""

@@ -33,8 +33,8 @@ class Task(ABC):
     @property
     def batch_size(self) -> int:
         """The rows that `predict` passes to the model at once."""
-        dataset = self.context.job.dataset
-        return (dataset and dataset.batch_size) or self.default_batch_size
+        job = self.context.job
+        return (job.dataset and job.dataset.batch_size) or job.traits.rows_at_once(job) or self.default_batch_size
 
     def describe(self) -> Model:
         """The model, with any facts added that only this task needs. Raises UserError if the model cannot do it."""

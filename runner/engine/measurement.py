@@ -55,6 +55,10 @@ class Measurement(ABC, Generic[Key]):
     def time_case(self, case: Key, trials: Sequence[Trial], launch: int) -> None:
         """Have the loaded `trials` take turns, and keep their samples."""
 
+    def show_progress(self, label: str, done: int, total: int) -> None:
+        """Before each case of each launch."""
+        self.baseline.context.progress.step(label, done, total)
+
     def end_launch(self) -> None:
         """Put the samples so far into the reports, which are then saved."""
 
@@ -124,7 +128,7 @@ class Measurement(ABC, Generic[Key]):
         steps = len(groups) * len(cases)
         for number, trials in enumerate(groups):
             for done, case in enumerate(cases, start=stage.index(self.launches) * steps + number * len(cases)):
-                self.baseline.context.progress.step(label, done, len(stage) * steps)
+                self.show_progress(label, done, len(stage) * steps)
                 if self._is_wanted(case) and (loaded := _load([one for one in trials if self.takes_part(one, case)])):
                     self.time_case(case, loaded, self.launches)
             Worker.unload_all(trial.worker for trial in trials)

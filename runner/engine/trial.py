@@ -165,7 +165,9 @@ def _hear(report: Report, progress: Progress, event: Progressed | Warned) -> Non
     if isinstance(event, Warned):
         _warn(report, event.notice)
     else:
-        progress.step(f"{report.experiment}: {event.label}", event.done, event.total)
+        progress.step(
+            event.label if event.is_shared else f"{report.experiment}: {event.label}", event.done, event.total
+        )
 
 
 def _warn(report: Report, notice: Notice) -> None:

@@ -42,6 +42,14 @@ def usable_cores() -> tuple[int, ...]:
     return tuple(cores.values())[: max(1, math.floor(quota)) if quota else None]
 
 
+def narrow_to(cpus: set[int]) -> None:
+    """Make these all the CPUs that this process knows of. Call it before any thread starts."""
+    os.sched_setaffinity(0, cpus)
+    allowed_cpus.cache_clear()
+    usable_cores.cache_clear()
+    usable_cores()
+
+
 def quota_notice(threads: int) -> Notice | None:
     """Under a quota the kernel stops all threads whenever they have used up their share of a period."""
     quota = _quota()

@@ -20,7 +20,7 @@ class Advice:
 
 
 @dataclass(frozen=True)
-class _Candidate:
+class Candidate:
     report: Report
     evidence: Evidence
     decision: Decision
@@ -41,13 +41,15 @@ def advise(reports: Sequence[Report], left_out: Sequence[Report] = ()) -> Advice
     reference = next((evidence for _, evidence in found if evidence.is_baseline), None)
     if reference is None or not reference.finished:
         return Advice(None, "No advice: the baseline did not finish, so there is nothing to compare with.")
-    finished = [_Candidate(report, each, decide(each, reference)) for report, each in found if each.finished]
+    finished = [Candidate(report, each, decide(each, reference)) for report, each in found if each.finished]
     baseline = next(each for each in finished if each.evidence is reference)
     candidates = [each for each in finished if each is not baseline]
     if spoilt := disturbed.summary(each.evidence for each in finished):
         headline = f"No advice: {spoilt}. {disturbed.STOP_OTHER_WORK}, and run again with --resume."
         objected = (each for each in candidates if each.decision.objection)
         return Advice(None, headline, [f"{each.report.experiment} {each.decision.objection}." for each in objected])
+    if own := reference.presentation.choose(baseline, candidates):
+        return own
     if not any(candidate.evidence.timed for candidate in candidates):
         cause = "speed was not compared" if candidates else "no other experiment finished"
         headline = f"No advice: {cause if len(reports) > 1 else 'there is only one experiment'}."
@@ -56,7 +58,7 @@ def advise(reports: Sequence[Report], left_out: Sequence[Report] = ()) -> Advice
     return _choose(baseline, candidates, list(map(Evidence.of, left_out)))
 
 
-def _choose(baseline: _Candidate, candidates: list[_Candidate], left_out: list[Evidence]) -> Advice:
+def _choose(baseline: Candidate, candidates: list[Candidate], left_out: list[Evidence]) -> Advice:
     missed, everyone = baseline.decision.objection, [baseline, *candidates]
     rivals = Field.of([*(candidate.evidence for candidate in candidates), *left_out], baseline.evidence)
     objections = {
@@ -81,7 +83,7 @@ def _choose(baseline: _Candidate, candidates: list[_Candidate], left_out: list[E
     return Advice(baseline.report, headline, notes)
 
 
-def _too_large(concerned: list[_Candidate], everyone: list[_Candidate]) -> Iterator[str]:
+def _too_large(concerned: list[Candidate], everyone: list[Candidate]) -> Iterator[str]:
     """Where the advice does not hold, and what fits there."""
     for shape in dict.fromkeys(shape for each in concerned for shape in each.evidence.too_large):
         short = [each.report.experiment for each in everyone if shape in each.evidence.too_large]
@@ -90,19 +92,19 @@ def _too_large(concerned: list[_Candidate], everyone: list[_Candidate]) -> Itera
         yield f"The advice does not hold at {shape}, where {', '.join(short)} ran out of memory{others}."
 
 
-def _name(chosen: _Candidate) -> str:
+def _name(chosen: Candidate) -> str:
     shapes = ", ".join(chosen.evidence.too_large)
     return chosen.report.experiment + (f", but not for {shapes}" if shapes else "")
 
 
-def _no_gain(candidate: _Candidate, baseline: Evidence, rivals: Field) -> str | None:
+def _no_gain(candidate: Candidate, baseline: Evidence, rivals: Field) -> str | None:
     evidence = candidate.evidence
     if reason := evidence.presentation.no_gain(candidate.report, evidence) or no_gain(evidence, baseline):
         return reason
     return (luck := rivals.luck(evidence)) and f"{luck}; to be sure, measure it and the baseline in a new run"
 
 
-def _best(fit: list[_Candidate]) -> _Candidate | None:
+def _best(fit: list[Candidate]) -> Candidate | None:
     """The fastest of those that fit most shapes; but of those that are as fast as that, the one that loses least."""
     if not fit:
         return None
@@ -118,14 +120,14 @@ def _overlap(slower: Evidence, faster: Evidence) -> bool:
     return len(slower.timed) == len(faster.timed) and all(a["speedup_high"] >= b["speedup_low"] for a, b in pairs)
 
 
-def _second(candidate: _Candidate, best: _Candidate | None) -> str:
+def _second(candidate: Candidate, best: Candidate | None) -> str:
     """Why one that is faster than the best, and good enough, was not chosen."""
     if best and len(shapes := candidate.evidence.too_large) > len(best.evidence.too_large):
         return f"is faster where it fits, but ran out of memory at {', '.join(shapes)}"
     return f"is not clearly faster than that, and loses more ({candidate.evidence.quality_phrase})"
 
 
-def _headline(best: _Candidate, baseline: _Candidate) -> str:
+def _headline(best: Candidate, baseline: Candidate) -> str:
     by_speed = sorted(best.evidence.timed, key=lambda row: row["speedup"])
     extremes = by_speed if len(by_speed) < 2 else [by_speed[0], by_speed[-1]]
     speeds = [wording.speedup_phrase(row, wording.at(row) if len(extremes) > 1 else "") for row in extremes]
@@ -136,13 +138,13 @@ def _headline(best: _Candidate, baseline: _Candidate) -> str:
     return f"{verb} {_name(best)}: {'; '.join(filter(None, [*speeds, _gpus(best, baseline), quality, memory]))}."
 
 
-def _gpus(best: _Candidate, baseline: _Candidate) -> str | None:
+def _gpus(best: Candidate, baseline: Candidate) -> str | None:
     """A gain that was bought with more GPUs must not pass for a free one."""
     mine, theirs = (len(each.report.environment.gpus) for each in (best, baseline))
     return f"on {mine} GPUs, where the baseline has {theirs or 'none'}" if mine > max(theirs, 1) else None
 
 
-def _memory(best: _Candidate, baseline: _Candidate, column: str, noun: str) -> str | None:
+def _memory(best: Candidate, baseline: Candidate, column: str, noun: str) -> str | None:
     mine, theirs = best.evidence.peaks.get(column), baseline.evidence.peaks.get(column)
     if not mine or not theirs or best.evidence.too_large != baseline.evidence.too_large:  # Peaks of other shapes.
         return None

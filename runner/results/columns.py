@@ -40,7 +40,7 @@ _ALL = (
         "hardware", "text", "The GPU's name, with their number if several, or the CPU's with the CPUs and quota used."
     ),
     Column("launcher", "text", "Where the worker ran."),
-    Column("phase", "text", "`forward`, `prefill`, `decode`, `generate`, `train_step` or `operators`."),
+    Column("phase", "text", "`forward`, `prefill`, `decode`, `generate`, `train_step`, `operators` or `serve`."),
     Column("batch_size", "integer", "Rows per call."),
     Column("sequence_length", "length", "Tokens per row, or `dataset` for the real rows."),
     Column("new_tokens", "integer", "Tokens generated per row."),
@@ -93,6 +93,19 @@ _ALL = (
     Column("gflop_per_s", "number", "Arithmetic, over the operators where that is known.", "GFLOP/s", "higher"),
     Column("timer", "text", "How operators were timed: `device` or `wall_clock`. The two are never compared."),
     Column("wall_speedup", "number", "Beside a speedup on the device: that with launch overhead.", "x", "higher"),
+    Column("rate", "number", "Under load: the requests a second that were offered.", "1/s"),
+    Column("concurrency", "integer", "Under load: the users who each send a request in turn."),
+    Column("requests", "integer", "How many were counted."),
+    Column("errors", "integer", "How many of those failed.", better="lower"),
+    Column("ttft_p50_ms", "number", "The median time from when a request was due to its first token.", "ms", "lower"),
+    Column("ttft_p90_ms", "number", "Its 90th percentile; empty below 64 requests.", "ms", "lower"),
+    Column("ttft_p99_ms", "number", "Its 99th percentile; empty below 662 requests.", "ms", "lower"),
+    Column("tpot_p50_ms", "number", "The median of a request's mean time for each later token.", "ms", "lower"),
+    Column("tpot_p99_ms", "number", "Its 99th percentile; empty below 662 requests.", "ms", "lower"),
+    Column("output_tokens_per_s", "number", "Tokens written for requests that succeeded.", "tokens/s", "higher"),
+    Column("goodput", "number", "Requests a second that succeeded within every limit.", "1/s", "higher"),
+    Column("capacity", "number", "The highest rate at which the limits hold and no queue grows.", "1/s", "higher"),
+    Column("cost_per_million", "number", "Of tokens written within the limits, or else of requests.", better="lower"),
 )
 COLUMNS = {column.name: column for column in _ALL}
 # The columns that hold the ends of a figure's 95% interval.
@@ -106,6 +119,8 @@ INTERVALS = {
 TIMES = {
     *(name for name in COLUMNS if name.startswith(("latency_", "speedup"))),
     *("throughput", "energy_j", "load_s", "perf_at_p", "gb_per_s", "gflop_per_s", "wall_speedup"),
+    *(name for name in COLUMNS if name.startswith(("ttft_", "tpot_"))),
+    *("output_tokens_per_s", "goodput", "capacity", "cost_per_million"),
 }
 
 

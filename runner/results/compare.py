@@ -86,6 +86,8 @@ def _speeds(before: list[Row], after: list[Row], limits: Limits, *, alone: bool)
             yield f"speed at {where}", "unclear", "the runs timed different data"
         elif old["speedup"] and new["speedup"] and old["baseline"] == new["baseline"]:
             yield f"speedup at {where}", *_paired(old, new, limits)
+        elif old["capacity"] or new["capacity"]:  # Its latency is that at another rate. Its scenario judges it.
+            continue
         elif times := _times(old, new):
             yield f"latency at {where} (unpaired)", *_unpaired(_excess(new, old, "latency_p50_ms"), times, limits)
         elif alone or not old["baseline"] == old["experiment"] == new["baseline"]:

@@ -142,7 +142,8 @@ def _miss(check: Check) -> Reason:
     if check.strict:
         return Reason("unclear", f"may miss {check.name}, which a strict gate does not allow: {check.detail}")
     remedies = {"min_speedup": MORE_TIME, "max_latency_ms": "raise timing.launches, or use a quieter machine"}
-    remedy = remedies.get(check.name.partition(" ")[0], "score more examples")
+    usual = "raise timing.seconds" if " at " in check.name else "score more examples"
+    remedy = remedies.get(check.name.partition(" ")[0], usual)
     return Reason("unclear", f"It may miss {what}. To be sure, {remedy}.", is_objection=False)
 
 

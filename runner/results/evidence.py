@@ -116,7 +116,8 @@ def _score_drop(row: Row) -> Estimate | None:
 
 def estimate_of(row: Row, column: str) -> Estimate | None:
     """A row's figure with the interval that belongs to it."""
-    if row[column] is None:
+    if row.get(column) is None:
         return None
-    interval = INTERVALS.get(column)
+    # A scenario may give an interval that no column holds.
+    interval = INTERVALS.get(column) or ((f"{column}_low", f"{column}_high") if f"{column}_low" in row else None)
     return Estimate(row[column], *(row[end] for end in interval)) if interval else Estimate.exactly(row[column])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from runner.core.records import Cost
+from runner.results.columns import COLUMNS
 from runner.results.presentation import Presentation, presentation_of
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def _shape(shape: ShapeResult, presentation: Presentation) -> Figures:
     for name, phase in shape.phases.items():
         if phase.latency and (key := presentation.latency_label(name).flat_key):
             figures[key] = phase.latency.p50_ms
-    return figures
+    return figures | {key: value for key, value in presentation.shape_cells(shape).items() if key in COLUMNS}
 
 
 def _phase(phase: Phase) -> Figures:
@@ -85,6 +86,8 @@ def _within(prefix: str, figures: Figures) -> Figures:
 
 
 def _name(shape: ShapeResult) -> str:
+    if shape.load:
+        return shape.load
     size = "x".join(str(size) for size in (shape.batch_size, shape.sequence_length) if size)
     return f"{size}+{shape.new_tokens}" if shape.new_tokens else size
 

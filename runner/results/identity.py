@@ -35,7 +35,7 @@ _NOT_THE_EXPERIMENT = {"cpu_flags", "gpus", "image_id", "hardware"} | {
 # Where the data lies, what is reported beside the score, and how the model is run on it.
 _NOT_THE_DATA = ("path", "revision", "metrics", "metric_options", "batch_size")
 # Keys of a job that an experiment may override, or that are its own.
-_OWN_KEYS = ("experiment", "device", "model", "revision", "onnx_file")
+_OWN_KEYS = ("experiment", "device", "model", "revision", "onnx_file", "price_per_hour")
 
 
 def fingerprint(report: Report) -> str:

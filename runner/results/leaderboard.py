@@ -48,6 +48,8 @@ class _Entry:
         for row in self.rows:
             if row["status"] == "ok":
                 row["decision"], row["objection"] = decision.verdict, decision.objection
+                if not decision.objection and (own := row["presentation"].row_objection(row)):
+                    row["decision"], row["objection"] = "not good", own
             if row["disturbance"] and not decision.objection:
                 row["decision"], row["objection"] = "undecided", f"was {disturbed.phrase(row)}"
 

@@ -18,9 +18,11 @@ class Limit:
     needs: str  # What makes the figure exist.
     relative: bool = False  # To the baseline.
     per_shape: bool = False
+    only_at: str = ""  # It concerns only the loads whose names start so.
 
 
 _megabytes = "{:,.1f} MB".format
+_per_second = "{:,.4g}/s".format
 _TIMED = "`timing.seconds` above 0"
 LIMITS = {
     "max_score_drop": Limit("score_delta", "{:.4f}".format, "a [dataset] with labels, and a score on both sides", True),
@@ -29,6 +31,10 @@ LIMITS = {
     "max_latency_ms": Limit("latency_p50_ms", wording.duration, _TIMED, per_shape=True),
     "max_ram_mb": Limit("peak_ram_mb", _megabytes, _TIMED),
     "max_vram_mb": Limit("peak_vram_mb", _megabytes, f"a GPU, and {_TIMED}"),
+    "min_capacity": Limit("capacity", _per_second, "a rate that holds, and enough requests", False, True, "capacity"),
+    "min_goodput": Limit("goodput", _per_second, "a load", per_shape=True),
+    "max_error_rate": Limit("error_rate", "{:.4f}".format, "a load", per_shape=True),
+    "max_cost_per_million": Limit("cost_per_million", wording.figure, "requests within the limits", per_shape=True),
 }
 
 
@@ -37,7 +43,7 @@ def check_limits(evidence: Evidence) -> Iterator[Check]:
     for key in filter(evidence.limits.__contains__, LIMITS):
         limit = LIMITS[key]
         if limit.per_shape:
-            for row in evidence.rows:
+            for row in (row for row in evidence.rows if (row["load"] or "").startswith(limit.only_at)):
                 estimate = estimate_of(row, limit.column) if row["status"] == "ok" else None
                 name = f"{key} at {where}" if (where := wording.shape_name(row)) else key
                 check = _check(evidence, key, name, estimate, wording.size_name(row))
@@ -49,6 +55,8 @@ def check_limits(evidence: Evidence) -> Iterator[Check]:
         else:
             peak = evidence.peaks.get(limit.column)
             yield _check(evidence, key, key, None if peak is None else Estimate.exactly(peak))
+    if evidence.limits:
+        yield from evidence.presentation.checks(evidence)
 
 
 def check_timing(evidence: Evidence) -> Iterator[Check]:
@@ -90,7 +98,7 @@ def _check(evidence: Evidence, key: str, name: str, estimate: Estimate | None, s
 def _is_too_wide(evidence: Evidence, key: str, estimate: Estimate) -> bool:
     if key == "max_score_drop":
         return any(map(wording.change_is_too_wide, evidence.rows))
-    return LIMITS[key].per_shape and wording.ratio_is_too_wide(estimate.low or 0, estimate.high or 0)
+    return key in ("min_speedup", "max_latency_ms") and wording.ratio_is_too_wide(estimate.low or 0, estimate.high or 0)
 
 
 def describe(estimate: Estimate, show: Callable[[float], str], in_words_against: float | None = None) -> str:

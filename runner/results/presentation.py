@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from runner.spec.features import SCENARIOS
 from runner.spec.model import Spec
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.text import Text
 
-    from runner.results.checks import Finding
+    from runner.results.advice import Advice, Candidate
+    from runner.results.checks import Check, Finding
     from runner.results.evidence import Evidence
-    from runner.results.report import Report
+    from runner.results.report import Report, ShapeResult
     from runner.results.rows import Row
 
 log = logging.getLogger(__name__)
@@ -53,6 +55,35 @@ class Presentation:
     def cells(self, report: Report) -> Row:
         """Its values for those columns of the leaderboard that only this scenario fills."""
         return {}
+
+    def shape_cells(self, shape: ShapeResult) -> Row:
+        """As `cells`, for the rows of one shape."""
+        return {}
+
+    def rank_by(self, row: Row) -> float | None:
+        """What timed rows are ranked by. Lower is better."""
+        latency_ms: float | None = row["latency_p50_ms"]
+        return latency_ms
+
+    def row_objection(self, row: Row) -> str | None:
+        """Why this one row is not ranked, though the experiment's others may be."""
+        return None
+
+    def print_table(self, console: Console, groups: Sequence[Sequence[Row]], name: Callable[[Row], Text]) -> bool:
+        """Print a table of its own for these groups of comparable rows. False leaves them to the usual one."""
+        return False
+
+    def chart_data(self, shape: ShapeResult) -> dict[str, Any]:
+        """What the page draws of a shape besides the usual."""
+        return {}
+
+    def choose(self, baseline: Candidate, candidates: Sequence[Candidate]) -> Advice | None:
+        """Its own advice, where the fastest is not what is wanted."""
+        return None
+
+    def checks(self, evidence: Evidence) -> Iterator[Check]:
+        """What it adds to every gate."""
+        yield from ()
 
     def data_title(self, row: Row) -> str | None:
         """What the leaderboard calls the data, if not by the dataset's name."""

@@ -33,7 +33,7 @@ def _mark_latest(history: list[Row]) -> None:
 def _costs(row: Row) -> tuple[float, ...]:
     """Lower is better in each. What was not measured is no reason to prefer a row."""
     score = signed_score(row, "score")
-    figures = (row["latency_p50_ms"], score and -score, row["peak_ram_mb"], row["peak_vram_mb"])
+    figures = (row["presentation"].rank_by(row), score and -score, row["peak_ram_mb"], row["peak_vram_mb"])
     return tuple(math.inf if value is None else value for value in figures)
 
 

@@ -14,6 +14,7 @@ from runner.core.errors import UserError
 from runner.core.files import write_atomically
 from runner.core.records import Artifact, Cost, Notice, Quality, Record, Runtime, Speedup
 from runner.results.flat import describe, flatten
+from runner.results.load import Alone, LoadResult
 from runner.results.operators import OperatorResults
 
 FORMAT_VERSION = 1
@@ -89,6 +90,8 @@ class ShapeResult(Record):
     phases: dict[str, Phase] = {}
     disturbance: Disturbance | None = None  # None where every round was clean, and in reports of 0.1.0.
     plan: Plan | None = None
+    load: str | None = None  # Where requests come side by side: its name, which stands for the shape's.
+    under_load: LoadResult | None = None
 
     @property
     def is_disturbed(self) -> bool:
@@ -149,6 +152,7 @@ class Report(Record):
     load_s: float | None = None
     load_cost: Cost | None = None
     quality: Quality | None = None
+    alone: Alone | None = None
     shapes: list[ShapeResult] = []
     operators: OperatorResults | None = None
     warnings: list[Notice] = []

@@ -22,9 +22,10 @@ Row = dict[str, Any]
 Item = TypeVar("Item")
 Key = TypeVar("Key")
 
-SHAPE = ("batch_size", "sequence_length", "new_tokens")
+SHAPE = ("batch_size", "sequence_length", "new_tokens", "load")
 CASE = (*SHAPE, "phase")  # What was timed.
-SECTION = ("hardware", "hardware_id", "task", "data_id", "metric", "timer")  # Where, on what data, by which clock.
+# Where, on what data, by which clock, and on what further terms of its scenario.
+SECTION = ("hardware", "hardware_id", "task", "data_id", "metric", "timer", "terms")
 COMPARABLE = (*SECTION, *CASE)  # Rows are ranked together only if they agree in all of these.
 _UNTIMED = ((None, Phase.model_construct()),)
 _LATENCY = {column: column.removeprefix("latency_") for column in COLUMNS if column.startswith("latency_")}
@@ -32,9 +33,10 @@ _SCORE = ("score", "score_delta", *INTERVALS["score_delta"])
 
 
 def rows_of(report: Report) -> list[Row]:
-    common = dict.fromkeys(COLUMNS) | _finite(_common(report))
+    common = dict.fromkeys((*COLUMNS, "terms")) | _finite(_common(report))
+    own = presentation_of(report).shape_cells
     return [
-        common | _shape(report, shape) | _finite(_phase(report, name, phase)) | _disturbance(shape)
+        common | _shape(report, shape) | _finite(_phase(report, name, phase)) | own(shape) | _disturbance(shape)
         for shape in report.shapes or [ShapeResult(status=report.status, reason=report.reason)]
         for name, phase in shape.phases.items() or _UNTIMED
     ]

@@ -26,12 +26,18 @@ DISTURBANCE_UNKNOWN = Notice(
     message="This system hides the kernel's counters, so other work on the CPUs would spoil a speedup unnoticed.",
     remedy="Make sure that nothing else uses these CPUs, or run outside the sandbox.",
 )
+ALTERNATING = Notice(
+    code="alternating",
+    message="This experiment and the baseline do not fit in memory together, so whole launches alternated, "
+    "which cancels less noise.",
+    remedy="Raise timing.launches, or use a machine with more memory.",
+)
 
 
 def about_timing(
     result: ShapeResult, shape: Shape | str, timing: Timing, others_share: float, settled: bool
 ) -> Iterator[Notice]:
-    yield from _about_other_work(result, shape, others_share)
+    yield from about_other_work(result, shape, others_share)
     if not settled:
         yield Notice(
             code="unsettled",
@@ -40,12 +46,7 @@ def about_timing(
             remedy="Look for recompilation in the log, and for other work on the machine.",
         )
     if result.pairing == "alternating":
-        yield Notice(
-            code="alternating",
-            message="This experiment and the baseline do not fit in memory together, so whole launches alternated, "
-            "which cancels less noise.",
-            remedy="Raise timing.launches, or use a machine with more memory.",
-        )
+        yield ALTERNATING
     if not result.is_disturbed:
         yield from _drift(_whole_step(result), shape)
         yield from _few_samples(_whole_step(result), shape, timing)
@@ -118,7 +119,7 @@ def _few_samples(phase: Phase, shape: Shape | str, timing: Timing) -> Iterator[N
         )
 
 
-def _about_other_work(result: ShapeResult, shape: Shape | str, others_share: float) -> Iterator[Notice]:
+def about_other_work(result: ShapeResult, shape: Shape | str, others_share: float) -> Iterator[Notice]:
     found = result.disturbance
     remedy = "Stop the other work, or give this run CPUs of its own with taskset."
     if found and found.too_few_clean:

@@ -42,6 +42,8 @@ def signed(share: float) -> str:
 
 def shape_name(row: Row) -> str:
     """Such as `8 x 128` or `1 x 32 + 16`, and then the phase; empty where nothing was timed."""
+    if load := row.get("load"):
+        return str(load)
     rows, length = row["batch_size"], row["sequence_length"]
     size = rows and (f"{rows} x {length}" if length else f"batch {rows}")
     tokens = f"+ {row['new_tokens']}" if row["new_tokens"] else ""
@@ -49,7 +51,7 @@ def shape_name(row: Row) -> str:
 
 
 def at(row: Row) -> str:
-    return f" at {size_name(row)}" if row["batch_size"] else ""
+    return f" at {size_name(row)}" if row["batch_size"] or row.get("load") else ""
 
 
 def size_name(row: Row) -> str:

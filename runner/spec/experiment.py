@@ -8,7 +8,19 @@ from pydantic import AfterValidator, Field, ValidationInfo
 
 from runner.spec.addon import Addon
 from runner.spec.dataset import Part
-from runner.spec.fields import Amount, Count, Device, Dtype, Location, Lower, Table, Text, existing_path, is_local
+from runner.spec.fields import (
+    Amount,
+    Count,
+    Device,
+    Dtype,
+    Integer,
+    Location,
+    Lower,
+    Table,
+    Text,
+    existing_path,
+    is_local,
+)
 from runner.spec.gate import Gate
 from runner.spec.service import Service
 
@@ -42,8 +54,11 @@ class Experiment(Table):
     dtype: Dtype = Field("fp32", description="The type of weights and arithmetic.")
     gpus: Count = Field(1, description="How many GPUs, from `device` on: to shard the model over, or to train on each.")
     threads: Count | None = Field(
-        None, description="CPU threads, of each rank if there are several. Default: one per usable physical core."
+        None, description="CPU threads, of each rank or instance. Default: one per usable physical core."
     )
+    instances: Integer = Field(1, ge=1, le=256, description="Under load: processes that each hold the model.")
+    max_batch: Integer = Field(1, ge=1, le=256, description="Under load: the most waiting requests that run together.")
+    price_per_hour: Amount | None = Field(None, gt=0, description="Under load: another price than the spec's.")
     timeout: Amount | None = Field(
         None, gt=0, le=10**6, description="Seconds that any one stage may take. Default: each stage's own limit."
     )

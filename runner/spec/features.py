@@ -44,6 +44,7 @@ SCENARIOS = Registry(
         "inference": "runner.scenarios.inference.traits:InferenceTraits",
         "training": "runner.scenarios.training.traits:TrainingTraits",
         "operators": "runner.scenarios.operators.traits:OperatorsTraits",
+        "serving": "runner.scenarios.serving.traits:ServingTraits",
     },
 )
 

@@ -34,6 +34,12 @@ class Gate(Table):
     max_latency_ms: Amount | None = Field(None, description="The median latency, at every shape.")
     max_ram_mb: Amount | None = Field(None, description="Peak RAM.")
     max_vram_mb: Amount | None = Field(None, description="Peak GPU memory.")
+    min_capacity: Amount | None = Field(None, description='Under load: requests a second, as `rate = "max"` finds.')
+    min_goodput: Amount | None = Field(
+        None, description="Under load: requests a second within the limits, at every load."
+    )
+    max_error_rate: Share | None = Field(None, le=1, description="Under load: the share that may fail. Default: none.")
+    max_cost_per_million: Amount | None = Field(None, description="Under load: for tokens or requests, at every load.")
     strict: bool | None = Field(None, description="Fail a check whose outcome is unclear, as `--strict` does.")
 
     def limits(self) -> dict[str, float]:

@@ -90,6 +90,7 @@ def own_files(job: Job) -> list[Path]:
     models = (job.model, job.experiment.model)
     roots = [Path(path) for path in job.experiment.local_paths() if path not in models]
     roots += [Path(path) for path in job.dataset.metrics if is_local(path)] if job.dataset else []
+    roots += map(Path, job.traits.local_paths(job))
     roots += BACKENDS.plugin_paths(job.experiment.backend) + SCENARIOS.plugin_paths(job.scenario)
     roots += TASKS.plugin_paths(job.task) if job.task else []
     files = []

@@ -1,17 +1,19 @@
 """A whole spec, and the job that it gives each experiment."""
 
 from pathlib import Path
+from typing import Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from runner.spec.dataset import Dataset
 from runner.spec.experiment import Experiment
 from runner.spec.features import SCENARIOS, TASKS, AnyExperiment, ScenarioName, TaskName
-from runner.spec.fields import Device, Location, Table, Text, Whole, is_local
+from runner.spec.fields import Amount, Device, Location, Table, Text, Whole, is_local
 from runner.spec.gate import Gate
 from runner.spec.launcher import Launcher
 from runner.spec.operators import Operators
 from runner.spec.scenario import ScenarioTraits
+from runner.spec.serving import Serving
 from runner.spec.timing import Shape, Timing
 
 
@@ -35,7 +37,17 @@ class Common(Subject):
     scenario: ScenarioName = Field("inference", description="What one timed step is.")
     timing: Timing = Field(default_factory=Timing, description="The shapes to time.")
     operators: Operators | None = Field(None, description="The operator calls to benchmark.")
+    serving: Serving | None = Field(None, description="The load to serve.")
+    price_per_hour: Amount | None = Field(
+        None, gt=0, description="Under load: what the hardware costs, in any currency."
+    )
     gate: Gate | None = Field(None, description="What candidates must meet.")
+
+    @model_validator(mode="after")
+    def _scenarios_default_seconds(self) -> Self:
+        if (seconds := self.traits.default_seconds) and "seconds" not in self.timing.model_fields_set:
+            object.__setattr__(self, "timing", self.timing.model_copy(update={"seconds": seconds}))
+        return self
 
     @property
     def traits(self) -> type[ScenarioTraits]:
@@ -94,6 +106,7 @@ class Job(Common):
         data = [self.dataset.path, *self.dataset.metrics] if self.dataset else []
         data += [shots.path] if self.dataset and (shots := self.dataset.shot_rows()) else []
         paths = [*filter(is_local, data), *self.experiment.local_paths(), *filter(is_local, [self.model or ""])]
+        paths += self.traits.local_paths(self)
         if file := self.onnx_file or self.local_weights:
             paths.append(str(Path(file).parent))  # More of its weights may lie beside it.
         return list(dict.fromkeys(paths))
@@ -117,6 +130,7 @@ class Spec(Common):
         if not self._describes_file_of(experiment):
             shared["revision"] = experiment.revision or shared["revision"]
         shared["device"] = experiment.device or self.device
+        shared["price_per_hour"] = experiment.price_per_hour or self.price_per_hour
         if experiment.gate:
             shared["gate"] = (self.gate or Gate()).model_copy(update=experiment.gate.model_dump(exclude_none=True))
         return Job.model_construct(experiment=experiment, onnx_file=onnx_file, **shared)

@@ -110,7 +110,7 @@ def _job_faults(job: Job) -> Iterator[str]:
     kind = experiment.only_on or job.device.partition(":")[0]
     if kind != "auto" and (refusal := experiment.refusal(kind)):
         yield refusal
-    if refusal := experiment.job_refusal(job, job.task):
+    if refusal := experiment.job_refusal(job, job.task) or (job.task and job.traits.task_refusal(job, job.task)):
         yield refusal
 
 
@@ -132,8 +132,10 @@ def _backends_that(suit: Callable[[type[Options]], bool]) -> list[str]:
 
 
 def _keys_of_other_scenarios(job: Job) -> Iterator[str]:
-    given = job.experiment.model_dump(exclude_defaults=True)
-    for name, traits in SCENARIOS.ours().items():
-        for key in traits.own_keys:
-            if key in given and key not in job.traits.own_keys:
-                yield f'`{key}` has no effect without scenario = "{name}"; remove it'
+    given = job.experiment.model_dump(exclude_defaults=True) | (job.gate.limits() if job.gate else {})
+    given |= job.model_dump(include={"price_per_hour"}, exclude_none=True)
+    first_last = reversed(SCENARIOS.ours().items())  # The first that reads a key is named.
+    homes = {key: name for name, traits in first_last for key in traits.own_keys + traits.own_limits}
+    for key, name in homes.items():
+        if key in given and key not in job.traits.own_keys + job.traits.own_limits:
+            yield f'`{key}` has no effect without scenario = "{name}"; remove it'

@@ -31,6 +31,9 @@ class ScenarioTraits:
     implementation_with_ranks: ClassVar[str] = ""
     own_table: ClassVar[str | None] = None  # The table of a spec that no other scenario reads.
     own_keys: ClassVar[tuple[str, ...]] = ()  # The keys of an experiment that no other scenario reads.
+    own_limits: ClassVar[tuple[str, ...]] = ()  # The keys of [gate] that no other scenario measures.
+    is_client: ClassVar[bool] = False  # Whether its launch only sends requests, to a model in processes of its own.
+    default_seconds: ClassVar[float | None] = None  # For `timing.seconds`, where the usual is too short.
 
     @classmethod
     def spec_faults(cls, spec: "Spec") -> Iterable[str]:
@@ -41,6 +44,31 @@ class ScenarioTraits:
     def job_faults(cls, job: "Job") -> Iterable[str]:
         """Its own rules on one experiment: each fault, with the fix."""
         return ()
+
+    @classmethod
+    def task_refusal(cls, job: "Job", task: str) -> str | None:
+        """Why its settings do not suit the model's task, with the fix."""
+        return None
+
+    @classmethod
+    def local_paths(cls, job: "Job") -> list[str]:
+        """Its own files that a worker reads."""
+        return []
+
+    @classmethod
+    def spare_cores(cls, job: "Job", cores: int) -> int:
+        """How many of the worker's cores the model does not get."""
+        return 0
+
+    @classmethod
+    def rows_at_once(cls, job: "Job") -> int | None:
+        """How many rows the model gets at once, where no shape says so. The dataset is scored in such batches too."""
+        return None
+
+    @classmethod
+    def longest_text(cls, job: "Job", timed: int, limit: int | None) -> int:
+        """The most tokens that it gives the model, where a shape has `timed` and the model takes `limit`."""
+        return timed
 
     @classmethod
     def preflight(cls, spec: "Common", *, refresh: bool) -> None:

@@ -175,6 +175,8 @@ def _planning_within(spec: Spec, seconds: float) -> Spec:
 
 
 def _check(spec: Spec) -> None:
+    if spec.traits.is_client:
+        raise UserError(f'tuning times single calls; tune without scenario = "{spec.scenario}", then run the winner')
     if not spec.dataset:
         raise UserError(f"{spec.name} has no [dataset], and tuning needs rows to judge quality on; add one")
     if not spec.timing.seconds:

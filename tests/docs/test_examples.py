@@ -19,7 +19,7 @@ from tests.docs.manual import ROOT, blocks
 SURROUNDINGS = {"model": "some/model", "dataset": {"path": "reviews.csv"}, "experiment": [{"backend": "pytorch"}]}
 # What the examples suppose that the reader has.
 FILES = ("reviews.csv", "mine.csv", "exports/model.onnx", "bert.txt", "bert.parquet")
-FILES += ("piqa.jsonl", "test.jsonl", "train.jsonl", "prompts.txt", "models/chat-f16.gguf")
+FILES += ("piqa.jsonl", "test.jsonl", "train.jsonl", "prompts.txt", "models/chat-f16.gguf", "requests.csv")
 FOLDERS = (
     "results",
     "from-the-gpu-box",

@@ -4,6 +4,7 @@ import os
 import shutil
 from contextlib import contextmanager
 
+import pytest
 from selenium import webdriver
 
 _FLAGS = (
@@ -28,3 +29,12 @@ def open_browser(width=1340, height=1000):
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
         yield browser
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not find_browser():
+        needed = os.environ.get("RUNNER_REQUIRE_BROWSER") == "1"
+        (pytest.fail if needed else pytest.skip)("needs chromium and chromedriver")
+    with open_browser() as opened:
+        yield opened

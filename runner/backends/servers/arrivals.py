@@ -1,7 +1,7 @@
 """Works out from a stream's chunks when its tokens came. A chunk may hold one token, several or none."""
 
-from runner.backends.servers.client import Reply, ReplyError
-from runner.contracts.served import Arrivals
+from runner.backends.servers.client import Reply
+from runner.contracts.served import Arrivals, RequestError
 
 
 def token_count(reply: Reply, asked: int) -> int:
@@ -10,7 +10,7 @@ def token_count(reply: Reply, asked: int) -> int:
     if count is None and reply.finish_reason == "length" and sum(bool(text) for _, text, _ in reply.chunks) == asked:
         return asked
     if not isinstance(count, int):
-        raise ReplyError("no_usage", "does not say in `usage` how many tokens it sent, so they cannot be counted")
+        raise RequestError("no_usage", "does not say in `usage` how many tokens it sent, so they cannot be counted")
     return count
 
 

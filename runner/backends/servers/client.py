@@ -1,5 +1,6 @@
 """The HTTP client of all engines. It notes when each chunk comes, and bounds every reply in time and size."""
 
+import errno
 import json
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ import aiohttp
 import httpx2
 
 from runner.backends.servers.options import THIS_MACHINE
-from runner.core.errors import UserError
+from runner.contracts.served import RequestError
 from runner.worker.trackers import clock
 
 Json = dict[str, Any]
@@ -23,14 +24,6 @@ _STREAM_BYTES, _BYTES_PER_TOKEN = 10**6, 4000
 _QUOTED_CHARACTERS = 300
 _KEEP_ALIVE_S = 2  # Less than any server's, so that no request goes into a connection that it has closed.
 _EVENTS = "text/event-stream"
-
-
-class ReplyError(UserError):
-    """Its message completes "the server ...". `kind` is what failures are counted by."""
-
-    def __init__(self, kind: str, what: str, status: int | None = None) -> None:
-        super().__init__(what)
-        self.kind, self.status = kind, status
 
 
 @dataclass
@@ -93,7 +86,7 @@ class Client:
             async with self._request(path, body, reply) as response:
                 await self._require_success(response)
                 if response.content_type != _EVENTS:
-                    raise ReplyError("broken", f"sent {response.content_type} in place of a stream of events")
+                    raise RequestError("broken", f"sent {response.content_type} in place of a stream of events")
                 # aiohttp is far quicker with many connections, and httpx2 has the reader of events that it lacks.
                 source = httpx2.Response(200, headers={"content-type": _EVENTS}, content=parts(response), request=_ANY)
                 async for event in httpx2.EventSource(source):
@@ -102,9 +95,9 @@ class Client:
                     if event.data:
                         _add(reply, self._parsed(event.data), came, count_in)
         if not reply.finish_reason:
-            raise ReplyError("cut", f"cut its stream after {len(reply.chunks)} chunk(s)")
+            raise RequestError("cut", f"cut its stream after {len(reply.chunks)} chunk(s)")
         if reply.finish_reason in ("abort", "error"):
-            raise ReplyError("cut", f"ended its stream with the reason `{reply.finish_reason}`")
+            raise RequestError("cut", f"ended its stream with the reason `{reply.finish_reason}`")
         return reply
 
     def _request(self, path: str, body: Json | None, reply: Reply) -> Any:
@@ -118,7 +111,7 @@ class Client:
     async def _require_success(self, response: aiohttp.ClientResponse) -> None:
         if (status := response.status) != 200:
             said = self._quoted(await response.content.read(_STREAM_BYTES))
-            raise ReplyError(f"http_{status}", f"answered {response.url.path} with HTTP {status}: {said}", status)
+            raise RequestError(f"http_{status}", f"answered {response.url.path} with HTTP {status}: {said}", status)
 
     def _parsed(self, content: str | bytes) -> Json:
         try:
@@ -126,9 +119,9 @@ class Client:
         except (ValueError, RecursionError):
             parsed = None
         if not isinstance(parsed, dict):
-            raise ReplyError("broken", f"sent what is no JSON object: {self._quoted(content)}")
+            raise RequestError("broken", f"sent what is no JSON object: {self._quoted(content)}")
         if parsed.get("error") or parsed.get("object") == "error":
-            raise ReplyError("error_event", f"sent an error: {self._quoted(content)}")
+            raise RequestError("error_event", f"sent an error: {self._quoted(content)}")
         return parsed
 
     def _quoted(self, content: str | bytes) -> str:
@@ -142,15 +135,16 @@ class Client:
         try:
             yield
         except TimeoutError:
-            raise ReplyError("timeout", f"did not finish a reply within {self.patience_s:g} s") from None
+            raise RequestError("timeout", f"did not finish a reply within {self.patience_s:g} s") from None
         except aiohttp.ClientConnectorError as error:
-            raise ReplyError("connection", f"cannot be reached ({error.os_error.strerror or error})") from None
+            kind = "client" if error.errno in (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL) else "connection"
+            raise RequestError(kind, f"cannot be reached ({error.os_error.strerror or error})") from None
         except aiohttp.ClientError as error:
-            raise ReplyError("cut", f"cut its reply ({type(error).__name__})") from None
+            raise RequestError("cut", f"cut its reply ({type(error).__name__})") from None
         except httpx2.SSEError:
-            raise ReplyError("endless", "sent an event without an end") from None
+            raise RequestError("endless", "sent an event without an end") from None
         except (TypeError, AttributeError, LookupError) as error:
-            raise ReplyError("broken", f"sent what is not OpenAI's protocol ({type(error).__name__})") from None
+            raise RequestError("broken", f"sent what is not OpenAI's protocol ({type(error).__name__})") from None
 
 
 _ANY = httpx2.Request("POST", "/")  # Its reader wants a request, for its errors to name.
@@ -172,7 +166,7 @@ async def _at_most(response: aiohttp.ClientResponse, most_bytes: int) -> AsyncIt
     left = most_bytes
     async for part in response.content.iter_any():
         if (left := left - len(part)) < 0:
-            raise ReplyError("endless", f"sent more than {most_bytes:,} bytes in one reply")
+            raise RequestError("endless", f"sent more than {most_bytes:,} bytes in one reply")
         yield part
 
 

@@ -7,13 +7,14 @@ from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from runner.backends.servers.client import Client, Json, ReplyError
+from runner.backends.servers.client import Client, Json
 from runner.backends.servers.llama_profile import LlamaProfile
 from runner.backends.servers.options import Engine
 from runner.backends.servers.process import ServerProcess
 from runner.backends.servers.profile import Profile
 from runner.backends.servers.vllm_profile import VllmProfile
 from runner.contracts.requests import Load
+from runner.contracts.served import RequestError
 from runner.core.errors import HungError, UserError
 
 T = TypeVar("T")
@@ -51,10 +52,10 @@ class Connection:
     def ask(self, work: Coroutine[Any, Any, T]) -> T:
         try:
             return self._loop.run(work)
-        except ReplyError as error:
+        except RequestError as error:
             raise self.failure(error) from None
 
-    def failure(self, error: ReplyError) -> Exception:
+    def failure(self, error: RequestError) -> Exception:
         hung = error.kind == "timeout"
         what = f"{error}; if it needs longer, raise `timeout`" if hung else str(error)
         if self.process:
@@ -65,7 +66,7 @@ class Connection:
         return (HungError if hung else UserError)(f"the server at {self._url} {what}{fix.get(error.status or 0, '')}")
 
     def version(self) -> str | None:
-        with suppress(ReplyError):  # A gateway may pass on only OpenAI's own paths.
+        with suppress(RequestError):  # A gateway may pass on only OpenAI's own paths.
             return self._loop.run(self.profile.version())
         return None
 
@@ -78,7 +79,7 @@ class Connection:
     async def _models(self, named: str | None = None) -> list[Json]:
         try:
             listed = (await self.client.call("models")).get("data")
-        except ReplyError as error:
+        except RequestError as error:
             if error.status != 404 or not (named or self.process):
                 raise
             return [{"id": named or "model"}]
@@ -95,7 +96,7 @@ class Connection:
                     if models := self._loop.run(asyncio.wait_for(self._ready_models(), limit_s - spent_s)):
                         return models
                     state = "listed no model"
-                except (ReplyError, TimeoutError) as error:
+                except (RequestError, TimeoutError) as error:
                     state = str(error) or "did not answer"
             time.sleep(max(_POLL_S, spent_s / 100))  # So the load time is right to 1%, and polling takes little.
         what = f"was not ready after {limit_s:g} s, as it {state}; if it needs longer, raise `timeout`"
@@ -105,7 +106,7 @@ class Connection:
         """Some list their model while they still load it, and say so only under /health."""
         try:
             await self.client.call("/health")
-        except ReplyError as error:
+        except RequestError as error:
             if error.status == 503:
                 raise
         return (await self._models())[:1]

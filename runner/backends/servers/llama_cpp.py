@@ -9,6 +9,7 @@ from runner.backends.servers.backend import StartedBackend
 from runner.backends.servers.flags import flags
 from runner.backends.servers.options import LlamaCpp
 from runner.backends.servers.process import HOST
+from runner.backends.servers.prompting import api_of
 from runner.core.cache import Entry
 from runner.core.files import digest_of_file
 from runner.core.records import Artifact
@@ -59,6 +60,8 @@ class LlamaCppBackend(StartedBackend):
             "cache_ram": None if options.prompt_cache else 0,
             "verbosity": _LOADING_LOG,
         }
+        if api_of(self.context) == "embed":  # An encoder reads a whole text in one batch.
+            ours |= {"embeddings": True, **dict.fromkeys(("batch_size", "ubatch_size"), ours["ctx_size"])}
         return [self._program("llama-server", _INSTALL), *flags(ours), *flags(options.options)]
 
     def _program(self, name: str, fix: str) -> str:

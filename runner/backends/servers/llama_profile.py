@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
-from runner.backends.servers.client import Json, ReplyError
+from runner.backends.servers.client import Json
 from runner.backends.servers.profile import Profile, ReadBack
-from runner.contracts.served import Likelihoods, Tokens
+from runner.contracts.served import Likelihoods, RequestError, Tokens
 from runner.contracts.signature import Array
 from runner.core.errors import UserError
 from runner.core.records import Notice
@@ -74,7 +74,7 @@ class LlamaProfile(Profile):
     async def _likelihood(self, before: Tokens, token: int) -> tuple[float, int]:
         try:
             found = await self._forced(before, token, 1)
-        except ReplyError as error:
+        except RequestError as error:
             if error.status != 500:
                 raise
             found = None

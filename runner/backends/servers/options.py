@@ -69,7 +69,11 @@ class Engine(Options):
         return Service(reads_weights=not self.weights_file())
 
     def job_refusal(self, job: "Job", task: str | None) -> str | None:
-        if task and not TASKS[task].generates:
+        if job.serving and task == "feature-extraction" and job.dataset:
+            return "an engine's embeddings are timed, but not scored; remove [dataset]"
+        if job.serving and job.serving.chat and job.dataset:
+            return "serving.chat would put the dataset's prompts through a second template; set dataset.chat instead"
+        if task and not (TASKS[task].generates or (job.serving and task == "feature-extraction")):
             return f'backend = "{self.backend}" only generates text, and this is {task}; use another backend'
         if not job.timing.generate:
             return "an engine runs no single forward pass; remove timing.generate, and set new_tokens = 1"
@@ -311,6 +315,5 @@ class Endpoint(Engine):
     def service(self) -> Service:
         parts = urlsplit(self.url)
         is_private = parts.scheme == "https" or parts.hostname in THIS_MACHINE
-        return Service(
-            parts.netloc, self.api_key_env or ("OPENAI_API_KEY" if is_private else None), reads_weights=False
-        )
+        secret = self.api_key_env or ("OPENAI_API_KEY" if is_private else None)
+        return Service(parts.netloc, secret, reads_weights=False)

@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from runner.backends.servers.client import Client, Json, ReplyError
-from runner.contracts.served import Likelihoods, Tokens
+from runner.backends.servers.client import Client, Json
+from runner.contracts.served import Likelihoods, RequestError, Tokens
 from runner.contracts.signature import Array
 from runner.core.errors import UserError
 from runner.core.records import Notice
@@ -67,7 +67,7 @@ class Profile:
         body = {"model": self.listing["id"], "prompt": tokens, "max_tokens": 1, "temperature": 0}
         try:
             reply = await self.client.call("completions", body | {"echo": True, "logprobs": 1} | more)
-        except ReplyError as error:
+        except RequestError as error:
             if error.status in (400, 422):
                 raise UserError(f"{NO_LIKELIHOODS}. It {error}") from None
             raise

@@ -2,24 +2,36 @@
 
 import asyncio
 import random
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from functools import cached_property
-from typing import cast
+from typing import Any, TypeVar, cast
 
 from runner.backends.servers.arrivals import arrivals_of, token_count
-from runner.backends.servers.client import Reply, ReplyError
+from runner.backends.servers.client import Reply
 from runner.backends.servers.connection import Connection
 from runner.backends.servers.options import Engine
 from runner.backends.servers.profile import NO_LIKELIHOODS
-from runner.backends.servers.prompting import Prompting, negotiate
+from runner.backends.servers.prompting import Prompting, api_of, negotiate
 from runner.contracts.context import Context
-from runner.contracts.served import Arrivals, Likelihoods, ServedSession, Streamed, Tokens, Written
+from runner.contracts.served import (
+    FRESH_TOKENS,
+    Answered,
+    Arrivals,
+    Likelihoods,
+    RequestError,
+    ServedSession,
+    Streamed,
+    Tokens,
+    Written,
+)
 from runner.contracts.signature import Array
 from runner.core.errors import UserError
 from runner.core.records import Artifact, Notice, Runtime
+from runner.worker.trackers import clock
 
-# So many first tokens of a timed prompt are new each time, where we cannot turn a server's prompt cache off.
-_FRESH_TOKENS = 3
+T = TypeVar("T")
+
+_TEMPLATE_TOKENS = 64  # What a chat template may write before a message, at the least.
 _CACHE_IS_ON = Notice(
     code="prompt_cache",
     message="the prompt cache is on, so a prompt that repeats is not computed again",
@@ -36,8 +48,9 @@ class EngineSession(ServedSession):
     def __init__(self, context: Context, connection: Connection, artifact: Artifact, *, varies: bool) -> None:
         self._context, self._connection, self._details = context, connection, artifact.details
         self._options = cast(Engine, context.job.experiment)
+        self.prompt_cache = "on" if self._options.prompt_cache else "unknown" if varies else "off"
         # Not seeded: a server that outlives a launch would have the same prompts in its cache.
-        self._random = random.Random() if varies and not self._options.prompt_cache else None
+        self._random = random.Random() if self.prompt_cache == "unknown" else None
         self._has_estimated = False
 
     @cached_property
@@ -47,7 +60,8 @@ class EngineSession(ServedSession):
         tokenizer, room = Tokenizer.from_file(self._details["tokenizer"]), max(1, self._details["context_size"] - 2)
         tokenizer.no_padding()
         tokenizer.no_truncation()
-        return self._connection.ask(negotiate(self._connection.profile, tokenizer, room, self._context.model.name))
+        model, api = self._context.model.name, api_of(self._context)
+        return self._connection.ask(negotiate(self._connection.profile, tokenizer, room, model, api))
 
     def runtime(self) -> Runtime:
         connection, process = self._connection, self._connection.process
@@ -69,9 +83,29 @@ class EngineSession(ServedSession):
         replies = self._complete(list(map(self._fresh, prompts)), new_tokens, exact=True)
         try:
             arrivals = [self._checked(*pair, new_tokens) for pair in zip(replies, prompts, strict=True)]
-        except ReplyError as error:
+        except RequestError as error:
             raise self._connection.failure(error) from None
         return Streamed(min(reply.sent for reply in replies), arrivals)
+
+    def run_requests(self, work: Coroutine[Any, Any, T]) -> T:
+        self._prompting  # noqa: B018 - it asks the server, which cannot be done from within the loop
+        done, process = self._connection.ask(work), self._connection.process
+        if process and process.has_ended:
+            raise process.failure("stopped answering")
+        return done
+
+    async def answer(self, prompt: Tokens, new_tokens: int | None) -> Answered:
+        if new_tokens is None:
+            usage = await self._prompting.embed(prompt)
+            return Answered(None, clock.now(), 0, usage.get("prompt_tokens") or len(prompt))
+        reply = await self._prompting.complete(prompt, new_tokens, exact=True)
+        count = token_count(reply, new_tokens)
+        if not 0 < count <= new_tokens:
+            raise RequestError("other_length", f"sent {count} tokens in place of {new_tokens}")
+        last = arrivals_of(reply, count)[0][-1][0]
+        first = min(last, next((came for came, text, _ in reply.chunks if text), last))
+        read = reply.usage.get("prompt_tokens") or len(prompt)
+        return Answered(first, last, count, read, self._cached_tokens(reply, prompt), reply.text)
 
     def write(self, prompts: Sequence[Tokens], new_tokens: int) -> list[Written]:
         replies = self._complete(prompts, new_tokens, exact=False)
@@ -110,17 +144,24 @@ class EngineSession(ServedSession):
         if not self._random:
             return prompt
         margin = self._context.model.vocab_size // 4  # Special tokens lie at either end.
-        return [self._random.randrange(margin, 3 * margin) for _ in prompt[:_FRESH_TOKENS]] + prompt[_FRESH_TOKENS:]
+        return [self._random.randrange(margin, 3 * margin) for _ in prompt[:FRESH_TOKENS]] + prompt[FRESH_TOKENS:]
+
+    def _cached_tokens(self, reply: Reply, prompt: Tokens) -> int:
+        """Before our fresh tokens, a cache may hold what the server puts there. One of them may recur by chance."""
+        before = max(_TEMPLATE_TOKENS * self._prompting.chats, reply.usage.get("prompt_tokens", 0) - len(prompt))
+        return (
+            0
+            if self.prompt_cache == "unknown" and reply.cached_tokens <= FRESH_TOKENS + before
+            else reply.cached_tokens
+        )
 
     def _checked(self, reply: Reply, prompt: Tokens, new_tokens: int) -> Arrivals:
         if (count := token_count(reply, new_tokens)) != new_tokens:
             fix = "it must honour `ignore_eos`, and hold the prompt and the new tokens"
-            raise ReplyError("other_length", f"sent {count} tokens in place of {new_tokens}; {fix}")
-        # What the server puts before a text, and a fresh token that is the last one's by chance, may be cached.
-        excused = _FRESH_TOKENS + max(0, reply.usage.get("prompt_tokens", 0) - len(prompt)) if self._random else 0
-        if reply.cached_tokens > excused and not self._options.prompt_cache:
+            raise RequestError("other_length", f"sent {count} tokens in place of {new_tokens}; {fix}")
+        if self._cached_tokens(reply, prompt) and self.prompt_cache != "on":
             fix = "turn its prompt cache off, or set prompt_cache = true"
-            raise ReplyError("cached", f"took {reply.cached_tokens} of a prompt's tokens from its cache; {fix}")
+            raise RequestError("cached", f"took {reply.cached_tokens} of a prompt's tokens from its cache; {fix}")
         arrivals, is_known = arrivals_of(reply, count)
         if not (is_known or self._has_estimated):
             self._has_estimated = True

@@ -8,6 +8,7 @@ from runner.backends.servers.backend import StartedBackend
 from runner.backends.servers.flags import flags
 from runner.backends.servers.options import Vllm
 from runner.backends.servers.process import HOST
+from runner.backends.servers.prompting import api_of
 from runner.core.records import Artifact
 from runner.machine import pinning
 
@@ -49,6 +50,7 @@ class VllmBackend(StartedBackend):
             "tensor_parallel_size": options.gpus,
             "enable_prefix_caching": options.prompt_cache,
             "enable_prompt_tokens_details": True,
+            "runner": "pooling" if api_of(self.context) == "embed" else None,
             "trust_remote_code": self.context.job.trust_remote_code or None,
         }
         program = programs.find("vllm", self.variables, _INSTALL)

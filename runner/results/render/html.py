@@ -29,6 +29,12 @@ _TABLE: dict[str, tuple[str, Cell | None]] = {
     "latency_p90_ms": ("p90", None),
     "throughput": ("Throughput", lambda row: (wording.figure(row["throughput"]), row["throughput_unit"] or "")),
     "speedup": ("Speedup", wording.speedup_and_interval),
+    "ttft_p50_ms": ("First token", None),
+    "tpot_p50_ms": ("Per token", None),
+    "goodput": ("Goodput", lambda row: (wording.figure(row["goodput"]), "requests/s")),
+    "capacity": ("Capacity", lambda row: (wording.figure(row["capacity"]), "requests/s")),
+    "errors": ("Failed", lambda row: (f"{row['errors']:,}", f"of {row['requests']:,}")),
+    "cost_per_million": ("Cost of a million", lambda row: (wording.figure(row["cost_per_million"]), "")),
     "timer": ("Timer", lambda row: (row["timer"].replace("_", " "), "")),
     "wall_speedup": ("With launch overhead", lambda row: (f"{wording.figure(row['wall_speedup'])}x", "")),
     "score": ("Score", lambda row: (wording.score(row), row["metric"])),
@@ -50,7 +56,7 @@ _TABLE: dict[str, tuple[str, Cell | None]] = {
 def render(board: Board) -> str:
     views = views_of(board)
     shown = [COLUMNS[name] for name in _TABLE if _is_telling(name, board.rows)]
-    own_scripts = [(_PAGE / name).read_text(encoding="utf-8") for name in ("charts.js", "page.js")]
+    own_scripts = [(_PAGE / name).read_text(encoding="utf-8") for name in ("charts.js", "loads.js", "page.js")]
     templates = Environment(
         loader=FileSystemLoader(_PAGE), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

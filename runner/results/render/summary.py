@@ -78,7 +78,7 @@ def _print_table(console: Console, rows: list[Row]) -> None:
     console.print()
     print_measurements(console, groups, lambda row: line(row["experiment"]))
     if any(row["speedup"] is not None or row["score_delta"] is not None for row in rows):
-        if any(row["latency_p50_ms"] for row in rows):
+        if any(row["latency_p50_ms"] and not row["load"] for row in rows):
             say(console, "Latency is the median, and rates follow the mean.", "dim")
         say(console, "Under a speedup or a change of score: its 95% interval.", "dim")
 
@@ -87,7 +87,9 @@ def _rows_at(case: Row, rows: list[Row]) -> Iterator[Row]:
     """The rows of one shape and phase. An experiment that has no timings there still has its line."""
     for row in rows:
         same_shape = all(row[key] == case[key] for key in SHAPE)
-        if (same_shape and row["phase"] in (case["phase"], None)) or not (row["phase"] or row["batch_size"]):
+        if (same_shape and row["phase"] in (case["phase"], None)) or not (
+            row["phase"] or row["batch_size"] or row["load"]
+        ):
             yield row | {key: case[key] for key in CASE}
 
 

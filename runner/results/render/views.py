@@ -8,7 +8,7 @@ from runner.results import disturbed, wording
 from runner.results.advice import advise
 from runner.results.render import Board
 from runner.results.render.sections import title
-from runner.results.report import Report
+from runner.results.report import Report, ShapeResult
 from runner.results.rows import CASE, COMPARABLE, SECTION, SHAPE, Row, group_by, grouped, without_disturbed_times
 from runner.results.store import load_report
 
@@ -54,13 +54,16 @@ def _view(board: Board, rows: list[Row], history: dict[Any, list[Row]]) -> dict[
     several, metric = len({row["spec"] for row in rows}) > 1, rows[0]["metric_traits"]
 
     def point(row: Row) -> dict[str, Any]:
-        return {key: row[key] for key in _POINT} | {
+        report = board.report(row)
+        own = [row["presentation"].chart_data(shape) for shape in _shapes(report, row)]
+        usual = {key: row[key] for key in _POINT} | (own[0] if own else {})
+        return usual | {
             "label": f"{row['spec']}/{row['experiment']}" if several else row["experiment"],
             "baseline": row["baseline"],
             "speedup_text": wording.speedup_and_interval(row)[0] if row["speedup"] else None,
             "too_noisy": bool(row["speedup"]) and wording.ratio_is_too_wide(row["speedup_low"], row["speedup_high"]),
             "summary": _summary(row),
-            "samples": _samples(board.report(row), row),
+            "samples": _samples(report, row),
             "history": [{key: old[key] for key in _POINT} for old in history[_series_of(row)]],
         }
 
@@ -77,6 +80,7 @@ def _view(board: Board, rows: list[Row], history: dict[Any, list[Row]]) -> dict[
 def _case(row: Row) -> dict[str, Any]:
     """The page opens on the whole step, of which other phases are parts."""
     names = {"name": wording.shape_name(row) or "not timed", "shape": wording.size_name(row), "phase": row["phase"]}
+    names["request_size"] = row["load"] and f"{row['sequence_length']} {row['new_tokens']}"
     return names | {"is_whole_step": bool(row["phase"] and row["phase"] == row["presentation"].whole_step)}
 
 
@@ -99,9 +103,12 @@ def _summary(row: Row) -> list[str]:
     return [line for line in lines if line]
 
 
+def _shapes(report: Report, row: Row) -> list[ShapeResult]:
+    return [shape for shape in report.shapes if all(getattr(shape, key) == row[key] for key in SHAPE)]
+
+
 def _samples(report: Report, row: Row) -> list[float]:
-    shapes = (shape for shape in report.shapes if all(getattr(shape, key) == row[key] for key in SHAPE))
-    phases = (shape.phases[row["phase"]] for shape in shapes if row["phase"] in shape.phases)
+    phases = (shape.phases[row["phase"]] for shape in _shapes(report, row) if row["phase"] in shape.phases)
     times = sorted(
         ms for phase in phases for launch in phase.samples for turn in launch for ms in turn if 0 < ms < math.inf
     )

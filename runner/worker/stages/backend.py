@@ -56,13 +56,14 @@ def examples_for(context: Context, task: Task) -> Examples:
 
 
 def _rows_by_length(context: Context, task: Task) -> dict[int, int]:
-    encoded = context.assignment.encoded
+    encoded, job = context.assignment.encoded, context.job
     sizes = [task.scored_size(Path(encoded))] if encoded else []
-    for shape in context.job.shapes(context.model.task):
+    for shape in job.shapes(context.model.task):
         prompt = shape.tokens
         if encoded and shape.sequence_length == "dataset":
             prompt = max(map(width, timed_rows(task, Path(encoded), shape.batch_size)), default=1)
-        sizes.append((shape.batch_size, prompt + (shape.new_tokens or 0)))
+        length = job.traits.longest_text(job, prompt + (shape.new_tokens or 0), context.model.max_length)
+        sizes.append((job.traits.rows_at_once(job) or shape.batch_size, length))
     return {length: rows for rows, length in sorted(sizes)}
 
 

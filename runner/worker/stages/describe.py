@@ -123,6 +123,8 @@ def _check_shapes(job: Job, model: Model) -> None:
         raise UserError(f"timing.new_tokens is for generating text, and this is {model.task}; remove it")
     if refusal := job.timing.refusal(model.task) or job.experiment.job_refusal(job, model.task):
         raise UserError(refusal)
+    if refusal := job.traits.task_refusal(job, model.task):
+        raise UserError(refusal)
     for shape in job.shapes(model.task):
         prompt = shape.tokens
         if model.max_length and prompt + (shape.new_tokens or 0) > model.max_length:

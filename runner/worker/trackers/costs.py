@@ -27,8 +27,14 @@ _SLOW_CALL, _MOST_ONE_OFF, _MOST_WINDOWS = 1.5, 0.05, 3
 class Trackers:
     """Make this before anything touches the GPUs, which are given by UUID."""
 
-    def __init__(self, gpus: Sequence[str], cpu_joules: ReadJoules = dict, service: Service | None = None) -> None:
-        self._service = service
+    def __init__(
+        self,
+        gpus: Sequence[str],
+        cpu_joules: ReadJoules = dict,
+        service: Service | None = None,
+        is_client: bool = False,
+    ) -> None:
+        self._is_client = is_client or bool(service)
         handles = [handle_of(uuid) for uuid in gpus]
         self._handles = handles if all(handles) else []
         self._joules = partial(read_joules, handles, cpu_joules)
@@ -58,8 +64,21 @@ class Trackers:
             cost.energy_j /= len(times) * samples_per_call
         return cost
 
+    def peaks(self, work: Callable[[], object]) -> Cost:
+        """The memory of one run of `work`."""
+        with self._window() as window:
+            work()
+        cost = window.cost(lambda: None)
+        cost.energy_j = cost.gpu_busy_share = None
+        cost.methods = {name: text for name, text in cost.methods.items() if name not in ("energy_j", "gpu_busy_share")}
+        return cost
+
+    def energy_meter(self) -> EnergyMeter | None:
+        """One that starts now, and needs no thread."""
+        return EnergyMeter(self._joules) if self._counts_energy else None
+
     def _window(self) -> "Window":
-        meters: list[Meter] = [ChildrenRamMeter() if self._service else RamMeter()]
+        meters: list[Meter] = [ChildrenRamMeter() if self._is_client else RamMeter()]
         if self._handles:
             meters.append(GpuMeter(self._handles, self._unloaded))
         if len(self._handles) == 1:  # Of several, one may idle as it waits for another.

@@ -94,7 +94,7 @@ class ChildrenRamMeter(RamMeter):
         self._count(self._children)
         if self._children_peak:
             cost.peak_ram_mb = self._children_peak / 1e6
-            cost.methods["peak_ram_mb"] = "the kernel's peak resident sets (VmHWM) of the engine's processes"
+            cost.methods["peak_ram_mb"] = "the kernel's peak resident sets (VmHWM) of the processes that hold the model"
 
     def _count(self, children: set[int]) -> None:
         """What they share counts once."""

@@ -168,7 +168,7 @@ def test_a_run_is_gated_and_resumed(tmp_path, tiny_gguf, monkeypatch):
     rows = {row["phase"]: row for row in rows_of(first["q8"])}
     assert set(rows) == {"prefill", "decode", "generate"} and rows["decode"]["speedup"] > 0
     assert (rows["decode"]["quantization"], rows["decode"]["model"]) == ("Q8_0", str(model / "f32.gguf"))
-    assert "engine's processes" in first["q8"].shapes[0].phases["decode"].cost.methods["peak_ram_mb"]
+    assert "that hold the model" in first["q8"].shapes[0].phases["decode"].cost.methods["peak_ram_mb"]
     assert run("--resume")["q8"].finished_at == first["q8"].finished_at
     with (model / "f32.gguf").open("ab") as file:
         file.write(bytes(32))
@@ -201,4 +201,4 @@ def test_tune_quantizes_a_file_that_has_no_model_beside_it(tmp_path, tiny_gguf, 
     assert "the baseline is only a file of weights" in done.output
     [search] = Path("results").rglob("search.csv")
     [tried] = [row for row in csv.DictReader(search.open(encoding="utf-8-sig")) if row["candidate"] == "llama.cpp-q8_0"]
-    assert float(tried["quick_speedup"]) > 0
+    assert float(tried["search_speedup"]) > 0

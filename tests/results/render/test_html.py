@@ -1,23 +1,10 @@
-import os
-
 import pytest
 from selenium.webdriver.support.select import Select
 
 from runner.core.records import ChangedExample, Notice
-from tests.support.browser import find_browser, open_browser
 from tests.support.reports import HOSTILE, disturbed, failed, phase, report, runner, save, scored, shape
 
 NASTY = "</script><img src=x onerror='window.hacked=1'><!--"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not find_browser():
-        (pytest.fail if os.environ.get("RUNNER_REQUIRE_BROWSER") == "1" else pytest.skip)(
-            "needs chromium and chromedriver"
-        )
-    with open_browser() as opened:
-        yield opened
 
 
 @pytest.fixture

@@ -140,7 +140,7 @@ function scaling({ view, chosen, colour }) {
     };
   });
   const ticks = { tickvals: [...cases.keys()], ticktext: cases.map((each) => each.shape) };
-  const xaxis = axis("batch size x tokens", { ...ticks, range: [-0.3, cases.length - 0.7] });
+  const xaxis = axis(chosen.request_size ? "load" : "batch size x tokens", { ...ticks, range: [-0.3, cases.length - 0.7] });
   const yaxis = logAxis(placed[0].throughput_unit ?? "", placed.map((point) => point.throughput));
   return { traces, layout: { xaxis, yaxis: { ...yaxis, hoverformat: ".3~r" } } };
 }

@@ -20,6 +20,10 @@ function showCharts() {
   control("legend").replaceChildren(...labels.map((label) => legendItem(label, colour({ label }))));
   const choice = { view, chosen: view.cases[control("case").selectedIndex], colour, measure: control("measure").value };
   for (const [id, chart] of Object.entries(CHARTS)) draw(id, chart(choice));
+  for (const [id, chart] of Object.entries(LOAD_CHARTS)) {
+    control(id).parentNode.hidden = !choice.chosen.request_size;
+    if (choice.chosen.request_size) draw(id, chart(choice));
+  }
 }
 
 function legendItem(label, colour) {
