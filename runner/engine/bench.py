@@ -94,7 +94,8 @@ class Bench:
         paired = baseline is not trial and baseline.report.quality is not None
         trial.assignment.baseline_scratch = str(baseline.scratch) if paired else None
         trial.show("predicting")
-        trial.report.environment.runtime = trial.worker.call(Predict(), trial.assignment)
+        runtime, environment = trial.worker.call(Predict(), trial.assignment), trial.report.environment
+        environment.runtime = environment.runtime or runtime  # What is timed may be set up in another way.
         trial.show("scoring")
         quality = trial.worker.call(Score(), trial.assignment)
         if reason := trial.changed_input():

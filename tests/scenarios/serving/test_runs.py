@@ -48,7 +48,7 @@ def test_an_encoder_is_served_by_instances_and_scored_in_batches(tmp_path, tiny_
 
 
 def test_a_decoder_replays_a_trace_in_padded_batches(tmp_path, tiny_chat):
-    lines = "".join(f"{n // 3 / 10},{4 + n % 7 if n != 9 else 900},{1 + n % 5}\n" for n in range(90))
+    lines = "".join(f"{n // 3 / 16},{4 + n % 7 if n != 9 else 900},{1 + n % 5}\n" for n in range(90))
     (trace := tmp_path / "trace.csv").write_text("seconds,prompt_tokens,output_tokens\n" + lines)
     timing = {"seconds": 1, "launches": 2}
     [report] = run(
@@ -56,7 +56,7 @@ def test_a_decoder_replays_a_trace_in_padded_batches(tmp_path, tiny_chat):
     )
     assert report.status == "ok", report.reason
     found = report.shapes[0].under_load
-    assert (found.requests, found.errors, found.changed) == (30, {}, 0)
+    assert (found.requests, found.errors, found.changed) == (48, {}, 0)
     assert found.replayed and found.ttft.p50_ms and found.tpot.p50_ms
 
 
