@@ -56,7 +56,7 @@ class Serving(Table):
     limits: Limits = Field(default_factory=Limits, description="What a request may take.")
     shared_prefix: Whole = Field(0, description="So many first tokens are the same in every synthetic prompt.")
     chat: bool = Field(False, description="Send each prompt to an engine as the text of a chat message.")
-    timeout: Amount = Field(60, gt=0, le=3000, description="Seconds after which a request counts as failed.")
+    timeout: Amount = Field(60, gt=0, le=600, description="Seconds after which a request counts as failed.")
 
     @model_validator(mode="after")
     def _has_a_load(self) -> Self:

@@ -31,8 +31,12 @@ def require(present, what, variable):
 def tiny_gguf(tmp_path_factory):
     """The folder of a tiny Llama, which also holds it as `f32.gguf`. Only for tests that run llama.cpp."""
     require(shutil.which("llama-server"), "llama-server on PATH; `.ci/llama-cpp` gets it", "RUNNER_REQUIRE_LLAMA_CPP")
+    return save_tiny_gguf(tmp_path_factory.mktemp("tiny-gguf"))
+
+
+def save_tiny_gguf(folder):
     sizes = {"hidden_size": 64, "intermediate_size": 2048, "max_position_embeddings": 256, "initializer_range": 0.15}
-    folder = save_tiny_decoder(tmp_path_factory.mktemp("tiny-gguf"), "llama", **sizes)
+    folder = save_tiny_decoder(folder, "llama", **sizes)
     saved = json.loads((folder / "tokenizer.json").read_text())
     vocabulary = saved["model"]["vocab"]  # llama.cpp wants a merge. This one takes the place of the unused byte FF.
     vocabulary["~~"], saved["model"]["merges"] = vocabulary.pop("ÿ"), [["~", "~"]]

@@ -16,6 +16,7 @@ from runner.backends.servers.vllm_profile import VllmProfile
 from runner.contracts.requests import Load
 from runner.contracts.served import RequestError
 from runner.core.errors import HungError, UserError
+from runner.core.event_loop import punctual_runner
 
 T = TypeVar("T")
 
@@ -38,7 +39,7 @@ class Connection:
         key: str | None = None,
         model: str | None = None,
     ) -> None:
-        self.process, self._options, self._url, self._loop = process, options, url, asyncio.Runner()
+        self.process, self._options, self._url, self._loop = process, options, url, punctual_runner()
         patience_s = _REQUEST_SHARE * options.timeout if options.timeout else _REQUEST_S
         self.client = self._loop.run(_new_client(url, patience_s, key))
         try:

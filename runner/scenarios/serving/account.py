@@ -1,7 +1,8 @@
 """Sums up one window from what happened to its requests. Pure arithmetic."""
 
-from collections.abc import Sequence
-from statistics import fmean
+import math
+from collections.abc import Callable, Sequence
+from statistics import fmean, median
 
 import numpy as np
 
@@ -15,20 +16,28 @@ _LATE_S, _LATE_SHARE = 0.01, 0.1
 _MOST_LATE, _MOST_STALLED, _MOST_BUSY = 0.02, 0.02, 0.85
 # The queue grows if it never gets back within this many requests, or this share of all, of where it began.
 _GROWTH, _GROWTH_SHARE = 2, 0.01
+_STRAGGLERS = 0.1  # So many of the requests may be slow without telling of a backlog.
 
 
-def open_account(outcomes: Sequence[Outcome], lead_s: float, end_s: float) -> Served:
-    """Where requests came at set times. What ended late counts against the rate, so a backlog never passes for work."""
-    due = [each for each in outcomes if each.due < end_s]
+def open_account(outcomes: Sequence[Outcome], lead_s: float, end_s: float, *, is_trace: bool = False) -> Served:
+    """Where requests came at set times. What was done late counts against the rate, so a backlog is never work.
+
+    A trace's long replies end late on any server. So its requests leave the queue with their first token.
+    """
+    due, moment = [each for each in outcomes if each.due < end_s], _first if is_trace else _end
     counted = [each for each in due if each.due >= lead_s] or due[-1:]
     served, good = _listed(counted, lead_s), [each for each in due if each.answered]
-    served.offered_per_s, served.queue_grows = len(due) / end_s, _grows(counted, due)
+    served.offered_per_s, served.queue_grows = len(due) / end_s, _grows(counted, due, moment)
     if good:
-        last = max(map(_end, due))
-        good += [each for each in outcomes if each.answered and each.due >= end_s and _end(each) < last - lead_s]
-        # The last request ends a latency after it was due, as the first work begins only then.
-        elapsed = max(end_s, last - min(lead_s, *(_end(each) - each.due for each in good)))
-        served.per_s, served.tokens_per_s = len(good) / elapsed, _tokens(good) / elapsed
+        # Work begins to come out only a latency after the start. In a growing queue, even the shortest is drawn out.
+        shortest = min(moment(each) - each.due for each in good)
+        start = min(lead_s, shortest) if served.queue_grows else shortest
+        done = list(enumerate(sorted(map(moment, good)), 1))[math.ceil((1 - _STRAGGLERS) * len(good)) - 1 :]
+        served.kept_up = min(1, max(count * end_s / len(good) / max(at - start, 1e-9) for count, at in done))
+        served.per_s = served.kept_up * len(good) / end_s
+        served.tokens_per_s = served.per_s * _tokens(good) / len(good)
+    # A burst at the end of a trace's window is no overload.
+    served.queue_grows &= not is_trace or served.kept_up < 1 - _STRAGGLERS
     return served
 
 
@@ -53,7 +62,7 @@ def closed_account(outcomes: Sequence[Outcome], lead_s: float, end_s: float) -> 
 def how_far_behind(outcomes: Sequence[Outcome], stalled_s: float, busy_share: float) -> str | None:
     """None if our client kept up."""
     good = [each for each in outcomes if each.answered]
-    waits = ((each.sent - each.due, (each.first or _end(each)) - each.due) for each in good)
+    waits = ((each.sent - each.due, _first(each) - each.due) for each in good)
     late = sum(lag > max(_LATE_S, _LATE_SHARE * wait) for lag, wait in waits)
     if any(each.error and each.error.kind == "client" for each in outcomes):
         return "our client ran out of connections"
@@ -82,12 +91,20 @@ def _listed(counted: Sequence[Outcome], lead_s: float) -> Served:
     return served
 
 
-def _grows(counted: Sequence[Outcome], everyone: Sequence[Outcome]) -> bool:
+def _grows(counted: Sequence[Outcome], everyone: Sequence[Outcome], moment: Callable[[Outcome], float]) -> bool:
     """By how many requests each one finds open. A queue that is stable comes back down, however long it gets."""
-    times = [each.due for each in counted]
-    begun, ended = (np.sort(list(map(moment, everyone))) for moment in (lambda each: each.due, _end))
-    found, third = np.searchsorted(begun, times) - np.searchsorted(ended, times), len(counted) // 3
-    return third > 0 and bool(min(found[-third:]) - fmean(found[:third]) > max(_GROWTH, _GROWTH_SHARE * len(counted)))
+    if not (third := len(counted) // 3):
+        return False
+    times, waits = [each.due for each in counted], [moment(each) - each.due for each in counted]
+    begun, ended = np.sort([each.due for each in everyone]), np.sort(list(map(moment, everyone)))
+    found = np.searchsorted(begun, times) - np.searchsorted(ended, times)
+    more_open = min(found[-third:]) - fmean(found[:third]) > max(_GROWTH, _GROWTH_SHARE * len(counted))
+    # Slow replies also pile up until the first ones end, but then all take equally long.
+    return bool(more_open and abs(median(waits[-third:]) / median(waits[:third]) - 1) > _GROWTH_SHARE)
+
+
+def _first(outcome: Outcome) -> float:
+    return outcome.first or _end(outcome)
 
 
 def _end(outcome: Outcome) -> float:

@@ -38,13 +38,17 @@ def choose(baseline: Candidate, candidates: Sequence[Candidate]) -> Advice:
         return Advice(None, "No advice: only some experiments have a price. Set price_per_hour for all, or for none.")
     # Requests of other sizes are other work, so the advice is for the largest.
     sizes = [rows[0] for rows in grouped(baseline.evidence.rows, "sequence_length", "new_tokens")]
-    found = (_best_offer(each, sizes[-1]) for each in everyone if not each.decision.objection)
+    # The baseline is held to no gate, but may fail as many requests as a candidate.
+    tolerance = max(each.evidence.limits.get("max_error_rate", 0) for each in everyone)
+    found = (_best_offer(each, sizes[-1], tolerance) for each in everyone if not each.decision.objection)
     offers = {offer.name: offer for offer in found if offer}
-    reference, rivals = (
-        offers.get(baseline.report.experiment),
-        Field.of((c.evidence for c in candidates), baseline.evidence),
-    )
-    better = [each for each in offers.values() if each is not reference and _is_cheaper(each, reference, rivals)]
+    reference = offers.get(baseline.report.experiment)
+    rivals = Field.of((each.evidence for each in candidates), baseline.evidence)
+    better = [
+        each
+        for each in offers.values()
+        if each is not reference and _is_cheaper(each, _close_call(each, baseline) or reference, rivals)
+    ]
     best = min(better, key=lambda each: (each.cost(), each.row["latency_p50_ms"] or math.inf), default=reference)
     notes = list(_notes(everyone, offers, best, sizes[-1]))
     if not best:
@@ -66,9 +70,19 @@ def _at_size(candidate: Candidate, size: Row) -> list[Row]:
     ]
 
 
-def _best_offer(candidate: Candidate, size: Row) -> _Offer | None:
+def _best_offer(candidate: Candidate, size: Row, tolerance: float) -> _Offer | None:
+    tolerance = candidate.evidence.limits.get("max_error_rate", tolerance)
     held = (row for row in _at_size(candidate, size) if row["under_load"] and row["under_load"].likely_holds)
-    return min((_Offer(candidate, row) for row in held), key=_Offer.cost, default=None)
+    return min(
+        (_Offer(candidate, row) for row in held if row["error_rate"] <= tolerance), key=_Offer.cost, default=None
+    )
+
+
+def _close_call(offer: _Offer, baseline: Candidate) -> _Offer | None:
+    """The baseline at the same load, if only chance may have put the two on either side of the limits."""
+    row = next((row for row in baseline.evidence.rows if row["load"] == offer.row["load"]), None)
+    is_close = row and row["under_load"] and row["under_load"].holds == offer.row["under_load"].holds == "unclear"
+    return _Offer(baseline, row) if row and is_close and not baseline.decision.objection else None
 
 
 def _is_cheaper(offer: _Offer, reference: _Offer | None, rivals: Field) -> bool:
@@ -106,6 +120,9 @@ def _notes(everyone: list[Candidate], offers: dict[str, _Offer], best: _Offer | 
             yield f"{name} {each.decision.objection}."
         elif missed:
             yield f"{name} {phrases.missing(missed)}."
+        elif name not in offers:
+            worst = max(row["error_rate"] for row in _at_size(each, size))
+            yield f"{name} failed up to {worst:.2%} of the requests. Set gate.max_error_rate to accept that."
         elif best and offers[name] is not best and offers[name].cost() < best.cost():
             row = offers[name].row
             yield f"{name} may be cheaper, but not for certain: {phrases.gain(row) or phrases.holding(row)}."

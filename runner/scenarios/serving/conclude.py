@@ -13,10 +13,12 @@ from runner.results.report import Phase, ShapeResult
 from runner.scenarios.serving import figures
 from runner.scenarios.serving.loads import Load, table_of, window_s
 from runner.scenarios.serving.windows import Taken
-from runner.spec.serving import Limits
+from runner.spec.serving import Limits, Serving
 
 PHASE = "serve"
 _LATENCIES_IN_A_WINDOW = 4  # With fewer, a queue has no time to form.
+# Misses come in bursts, which a short window seldom holds. With room for fewer, simulated queues were overrated by 10%.
+_MISSES_IN_A_WINDOW = 15
 
 
 def conclude_load(
@@ -33,7 +35,7 @@ def conclude_load(
     figures.fill(found, windows, limits)
     _fill_phase(phase, taken)
     if load.kind == "capacity":
-        _fill_capacity(found, taken, limits)
+        _fill_capacity(found, taken, table_of(trial.job))
     if (price := trial.job.price_per_hour) and (found.capacity or load.kind != "capacity"):
         found.cost_per_million = figures.cost_of(windows, limits, price)
     result.status = "ok"
@@ -56,8 +58,9 @@ def _fill_phase(phase: Phase, taken: Taken) -> None:
         phase.cost.energy_j, phase.cost.methods["energy_j"] = fmean(joules), str(windows[0].energy_method)
 
 
-def _fill_capacity(found: LoadResult, taken: Taken, limits: Limits) -> None:
+def _fill_capacity(found: LoadResult, taken: Taken, serving: Serving) -> None:
     """Its windows were chosen for having held, so they cannot be judged as others are."""
+    limits, in_a_window = serving.limits, found.requests // len(taken.windows)
     for rate, window, held in taken.probes:
         median_ms = figures.percentile_of([window], "latency", 50)
         found.probes.append(Probe(rate=rate, per_s=window.per_s, latency_p50_ms=median_ms, holds=held))
@@ -70,6 +73,14 @@ def _fill_capacity(found: LoadResult, taken: Taken, limits: Limits) -> None:
     else:
         found.holds, found.likely_holds, found.why = "pass", True, ""
         found.capacity = figures.figure_of(taken.capacities)
+        if in_a_window < _needed_in_a_window(serving):
+            found.holds = "unclear"
+            found.why = f"{in_a_window:,} requests in a window are too few, so the capacity may be a tenth too high"
+
+
+def _needed_in_a_window(serving: Serving) -> int:
+    is_random = serving.arrivals == "poisson" and serving.limits.by_measure()
+    return math.ceil(round(_MISSES_IN_A_WINDOW * 100 / (100 - serving.limits.percentile), 6)) if is_random else 0
 
 
 def _needed(limits: Limits) -> int:
@@ -117,10 +128,14 @@ def _notices(trial: Trial, load: Load, result: ShapeResult, taken: Taken) -> Ite
         message = f"At {load}, {failed:,} of {found.requests:,} requests failed ({kinds}). The server {said}"
         yield Notice(code="requests_failed", message=message, remedy="Lower the load, or see the log.", figure=failed)
     if "too few" in found.why and not result.is_disturbed:
-        seconds = math.ceil(1.1 * timing.seconds * _needed(table_of(trial.job).limits) / found.requests)
+        serving, is_search = table_of(trial.job), load.kind == "capacity"
+        needed = max(_needed(serving.limits), is_search * timing.launches * _needed_in_a_window(serving))
+        seconds = math.ceil(1.1 * timing.seconds * needed / found.requests)
         remedy = f"Set timing.seconds to {seconds}, or lower serving.limits.percentile."
         yield Notice(code="few_requests", message=f"At {load}, {found.why}.", remedy=remedy, figure=found.requests)
-    latency_ms = phase.latency.p50_ms if phase.latency and not found.overloaded else 0
+    latency_ms = phase.latency.p50_ms if phase.latency else 0
+    if found.overloaded:  # The queue itself has made most of them long.
+        latency_ms = min((ms for [times] in phase.samples for ms in times), default=0)
     if load.kind != "concurrency" and _LATENCIES_IN_A_WINDOW * latency_ms > 1000 * window_s(trial.job):
         message = f"At {load}, a request takes {wording.duration(latency_ms)}, so a queue has no time to form."
         seconds = math.ceil(2 * _LATENCIES_IN_A_WINDOW * latency_ms / 1000 * timing.launches)

@@ -74,7 +74,7 @@ class Driver:
                 if not unfinished:
                     return
                 await self._send(outcome)
-                due = (outcome.ended or 0) + _PAUSE_AFTER_FAILURE_S * bool(outcome.error)
+                due = self._now() + _PAUSE_AFTER_FAILURE_S * bool(outcome.error)
                 if outcome.due >= lead_s and due >= end_s:
                     unfinished.discard(number)
 

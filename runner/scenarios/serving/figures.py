@@ -23,6 +23,7 @@ from runner.spec.serving import Limits
 NAMES = {"ttft": "time to the first token", "tpot": "time per token", "latency": "latency"}
 # With fewer of the tokens that were asked for, a server has done other work than its rivals.
 _LEAST_TOKENS = 0.95
+_LEAST_PACE = 0.95  # Few requests cannot show that a queue grows, but they do show that less was done than came.
 _MOST_KEPT, _SLOWEST_KEPT = 1000, 50
 
 
@@ -90,8 +91,18 @@ def misses_of(window: Served, limits: Limits) -> dict[str, Array]:
 
 
 def goodput_of(window: Served, limits: Limits) -> float:
-    good, succeeded = int((~np.any(list(misses_of(window, limits).values()), axis=0)).sum()), window.errors.count("")
-    return window.per_s * good / succeeded if succeeded else 0
+    succeeded = window.errors.count("")
+    return window.per_s * int(_within(window, limits).sum()) / succeeded if succeeded else 0
+
+
+def _good_tokens_per_s(window: Served, limits: Limits) -> float:
+    """It is the long replies that miss a limit, so the requests' share would flatter it."""
+    tokens = np.array(window.tokens)
+    return window.tokens_per_s * float(tokens[_within(window, limits)].sum() / tokens.sum()) if tokens.any() else 0
+
+
+def _within(window: Served, limits: Limits) -> Array:
+    return np.logical_not(np.any(list(misses_of(window, limits).values()), axis=0))
 
 
 def short_of_tokens(windows: Sequence[Served]) -> str | None:
@@ -127,6 +138,9 @@ def judge(result: LoadResult, windows: Sequence[Served], limits: Limits) -> None
     )
     if fault := "its queue grows" if result.overloaded else short_of_tokens(windows):
         result.holds, result.likely_holds, result.why = "fail", False, fault
+    elif result.kind == "rate" and result.likely_holds and (pace := fmean(w.kept_up for w in windows)) < _LEAST_PACE:
+        result.holds, result.likely_holds = "unclear", False
+        result.why = f"it served only {pace:.0%} of the rate, so its queue may grow; raise timing.seconds to see"
     elif result.likely_holds and result.requests < needed:
         result.why = f"{result.requests:,} requests are too few for p{limits.percentile:g}, which needs {needed:,}"
     elif result.holds != "pass":
@@ -150,7 +164,7 @@ def fill(result: LoadResult, windows: Sequence[Served], limits: Limits) -> None:
     if prompt_tokens := sum(window.prompt_tokens for window in windows):
         result.prompt_tokens = prompt_tokens / succeeded
         result.cached_share = sum(window.cached_tokens for window in windows) / prompt_tokens
-    result.overloaded = result.kind == "rate" and 2 * sum(window.queue_grows for window in windows) >= len(windows)
+    result.overloaded = result.kind != "capacity" and 2 * sum(window.queue_grows for window in windows) >= len(windows)
     result.replayed, result.changed = (sum(getattr(each, key) for each in windows) for key in ("replayed", "changed"))
     result.request_samples = list(map(_thinned, windows))
     judge(result, windows, limits)
@@ -158,10 +172,8 @@ def fill(result: LoadResult, windows: Sequence[Served], limits: Limits) -> None:
 
 def cost_of(windows: Sequence[Served], limits: Limits, price_per_hour: float) -> Figure | None:
     """For a million tokens that are written within the limits, or where none are written, for a million requests."""
-    rates = [
-        goodput_of(each, limits) * (each.tokens_per_s / each.per_s if each.tokens_per_s else 1) for each in windows
-    ]
-    rate = figure_of(rates)
+    good_per_s = _good_tokens_per_s if any(each.tokens_per_s for each in windows) else goodput_of
+    rate = figure_of([good_per_s(each, limits) for each in windows])
     value, low, high = (
         price_per_hour / 3600 * 10**6 / each if each else None for each in (rate.value, rate.high, rate.low)
     )

@@ -96,11 +96,14 @@ class ServingPresentation(Presentation):
                 continue
             if row["terms"] != before["terms"]:
                 yield f"limits at {row['load']}", "unclear", "the runs had other limits or other traffic"
-            elif before["under_load"].likely_holds and not row["under_load"].likely_holds:
+                continue
+            if before["under_load"].likely_holds and not row["under_load"].likely_holds:
                 yield f"limits at {row['load']}", row["under_load"].holds, f"it now {phrases.missing(row)}"
-            elif row["errors"] and not before["errors"]:
-                yield f"errors at {row['load']}", "fail", f"{row['errors']:,} requests failed, and none did before"
-            elif before["capacity"] and row["capacity"] and not (before["speedup"] and row["speedup"]):
+            elif row["error_rate"] > before["error_rate"]:
+                is_sure = not before["errors"] or (row["error_rate_low"] or 0) > (before["error_rate_high"] or 1)
+                detail = f"{row['error_rate']:.2%} of the requests failed, and {before['error_rate']:.2%} did before"
+                yield f"errors at {row['load']}", "fail" if is_sure else "unclear", detail
+            if before["capacity"] and row["capacity"] and not (before["speedup"] and row["speedup"]):
                 yield f"{row['load']} (unpaired)", *_capacity_change(before, row)
 
     def chart_data(self, shape: ShapeResult) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from runner.contracts.context import Context
 from runner.contracts.protocol import Failed
 from runner.contracts.served import Answered
 from runner.core.errors import UserError
+from runner.core.event_loop import punctual_runner
 from runner.core.records import Runtime
 from runner.launchers.process import describe_exit
 from runner.machine import pinning
@@ -60,7 +61,7 @@ class QueueTarget(Target):
             self._instances.append(_Instance(child, ours))
         self._runtime: Runtime = [instance.receive() for instance in self._instances][0]  # noqa: RUF015
         self._waiting, self._idle = deque[_Waiting](), deque(self._instances)
-        self._loop, self._failure = asyncio.Runner(), list[Exception]()
+        self._loop, self._failure = punctual_runner(), list[Exception]()
         for instance in self._instances:
             self._loop.get_loop().add_reader(instance.pipe, self._take_answers, instance)
 

@@ -36,6 +36,7 @@ class Served:
     per_s: float = 0  # Requests that succeeded.
     tokens_per_s: float = 0
     offered_per_s: float = 0
+    kept_up: float = 1  # Its pace over that at which they came.
     # Sums over those that succeeded.
     asked_tokens: int = 0
     prompt_tokens: int = 0

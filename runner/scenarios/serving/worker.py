@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import resource
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -110,13 +111,13 @@ class Service(Scenario):
         if window.load.kind == "concurrency":
             end_s, users = window.lead_s + window.seconds, int(window.load.amount)
             target.run(driver.in_turn(users, partial(request_of, job, window), window.lead_s, end_s))
-            account = closed_account
+            account: Callable[[list[Outcome], float, float], Served] = closed_account
         else:
             end_s, schedule = schedule_of(job, window, self._context.model.max_length)
             if not TASKS[self._context.model.task].generates:
                 schedule = ((due, replace(each, new_tokens=None)) for due, each in schedule)
             target.run(driver.at_times(schedule, end_s))
-            account = open_account
+            account = partial(open_account, is_trace=window.load.kind == "trace")
         cost, elapsed_s, good = (
             Cost(),
             clock.milliseconds(start, clock.now()) / 1000,

@@ -142,7 +142,7 @@ def test_gates_go_by_the_interval(gate, outcome):
 def test_too_few_requests_give_no_capacity():
     [report] = run({"rate": "max"}, {"only": [taken(50, count=20)]})
     assert (rows_of(report)[0]["capacity"], advise([report]).choice) == (None, None)
-    assert report.warnings[0].remedy.startswith("Set timing.seconds to 71")
+    assert report.warnings[0].remedy.startswith("Set timing.seconds to 825")
 
 
 def test_an_invalid_result_has_no_times_no_speedup_and_no_advice(monkeypatch):
@@ -163,3 +163,36 @@ def test_compare_fails_a_capacity_that_has_halved_though_its_latency_is_the_same
     )
     assert [check.outcome for check in compare(old, new, Limits())] == ["pass", "fail"]
     assert {check.outcome for check in compare(old, old, Limits())} == {"pass"}
+
+
+def test_chance_on_either_side_of_a_limit_does_not_choose_a_twin():
+    def missing(*counts):
+        return Taken([window_of([200] * count + [50] * (100 - count)) for count in counts])
+
+    reports = run(
+        {"rate": [5, 10]}, {"a": [taken(50, 5), missing(8, 11, 13)], "twin": [taken(50, 5), missing(7, 10, 12)]}
+    )
+    assert advise(reports).headline.startswith("Keep a: it holds the limits at 5/s")
+
+
+def test_failures_that_no_gate_accepts_are_never_advised():
+    sides = {"a": [taken(50, count=200)], "sheds": [taken(50, 20, failed=18, count=200)]}
+    advice = advise(run({"rate": "max"}, sides))
+    assert advice.headline.startswith("Keep a") and "sheds failed up to 9.00% of the requests" in " ".join(advice.notes)
+    assert "sheds: " in advise(run({"rate": "max"}, sides, gate={"max_error_rate": 0.1})).headline
+
+
+@pytest.mark.parametrize(("count", "holds"), [(149, "unclear"), (150, "pass")])
+def test_a_capacity_from_short_windows_is_only_likely(count, holds):
+    [report] = run({"rate": "max"}, {"a": [taken(50, count=count)]})
+    assert report.shapes[0].under_load.holds == holds
+    assert [each.code for each in report.warnings] == ["few_requests"] * (holds == "unclear")
+
+
+@pytest.mark.parametrize(("before", "outcome"), [(0, "fail"), (1, "fail"), (9, "pass")])
+def test_compare_fails_on_more_failures(before, outcome):
+    old, new = (
+        {"spec": SimpleNamespace(reports=run({"rate": 10}, {"a": [taken(50, failed=n)]}), unreadable=[])}
+        for n in (before, 9)
+    )
+    assert min(check.outcome for check in compare(old, new, Limits())) == outcome

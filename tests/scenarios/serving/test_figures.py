@@ -132,3 +132,39 @@ def test_identical_servers_are_called_different_in_one_run_of_twenty_at_most():
     random = np.random.default_rng(0)
     verdicts = [figures.ratio_of(*random.lognormal(0, 0.2, (2, 5)).tolist()).verdict for _ in range(1000)]
     assert sum(verdict in ("faster", "slower") for verdict in verdicts) <= 50
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_one_request_that_takes_long_costs_no_throughput(fails):
+    outcomes = through_queue(np.arange(240) / 20, 0.04, 1)
+    outcomes[200].ended, outcomes[200].answered = 70, None if fails else ANSWERED
+    assert open_account(outcomes, 2, 12).per_s == pytest.approx(20, rel=0.01)
+
+
+def test_replies_that_take_longer_than_the_lead_are_no_overload():
+    served = open_account(through_queue(np.arange(144) / 10, 8, 1000), 2.4, 14.4)
+    assert (served.per_s, served.queue_grows) == (pytest.approx(10), False)
+
+
+def test_a_traces_long_replies_are_no_backlog_but_its_waits_are():
+    free = through_queue(np.arange(240) / 20, 0.03, 1000)
+    for each, seconds in zip(free, np.random.default_rng(0).exponential(6, 240), strict=True):
+        each.ended += seconds
+    served, slow = (
+        open_account(each, 2, 12, is_trace=True) for each in (free, through_queue(np.arange(240) / 20, 0.15, 1))
+    )
+    assert (served.per_s, served.queue_grows) == (pytest.approx(20), False)
+    figures.fill(result := LoadResult(kind="trace"), [slow] * 3, Limits())
+    assert (slow.per_s, result.overloaded, result.holds) == (pytest.approx(1 / 0.15, rel=0.02), True, "fail")
+
+
+def test_a_mild_overload_with_few_requests_is_not_said_to_hold():
+    window = open_account(through_queue(np.arange(0.5, 20) / 2, 0.55, 1), 2, 10)
+    figures.fill(result := LoadResult(kind="rate"), [window] * 5, Limits())
+    assert (result.holds, result.likely_holds, result.overloaded) == ("unclear", False, False)
+
+
+def test_the_cost_counts_no_token_of_a_reply_that_missed_a_limit():
+    window = window_of([10] * 90 + [900] * 10, ttft=1, tokens=10)
+    window.tokens[90:], window.tokens_per_s = [1000] * 10, 1090
+    assert figures.cost_of([window], Limits(latency_ms=100), 3.6).value == pytest.approx(1000 / 90)
