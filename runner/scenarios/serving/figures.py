@@ -102,7 +102,7 @@ def _good_tokens_per_s(window: Served, limits: Limits) -> float:
 
 
 def _within(window: Served, limits: Limits) -> Array:
-    return np.logical_not(np.any(list(misses_of(window, limits).values()), axis=0))
+    return ~np.asarray(np.any(list(misses_of(window, limits).values()), axis=0))
 
 
 def short_of_tokens(windows: Sequence[Served]) -> str | None:
