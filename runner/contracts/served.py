@@ -1,7 +1,8 @@
 """A model behind a server. It gives texts, the times of its tokens and log-probabilities, but no tensors."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -112,3 +113,7 @@ def close_session(session: Session) -> None:
     """Any other session ends with its process."""
     if isinstance(session, ServedSession):
         session.close()
+
+
+# A request may be begun early, so that setting up its connection is not timed. Its client then awaits this, and sends.
+UNTIL_DUE: ContextVar[Callable[[], Awaitable[None]] | None] = ContextVar("until_due", default=None)

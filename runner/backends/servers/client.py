@@ -13,7 +13,7 @@ import aiohttp
 import httpx2
 
 from runner.backends.servers.options import THIS_MACHINE
-from runner.contracts.served import RequestError
+from runner.contracts.served import UNTIL_DUE, RequestError
 from runner.worker.trackers import clock
 
 Json = dict[str, Any]
@@ -53,6 +53,8 @@ class Client:
         self.patience_s, self._url, self._key = patience_s, url, key
         tracing, parts = aiohttp.TraceConfig(), urlsplit(url)
         tracing.on_request_headers_sent.append(_note_sent)
+        tracing.on_connection_create_end.append(_hold)
+        tracing.on_connection_reuseconn.append(_hold)
         # An idle connection holds one of llama-server's threads, so only those that cost a handshake are kept.
         reuse: Json = {"keepalive_timeout": _KEEP_ALIVE_S} if parts.scheme == "https" else {"force_close": True}
         self._http = aiohttp.ClientSession(
@@ -172,3 +174,8 @@ async def _at_most(response: aiohttp.ClientResponse, most_bytes: int) -> AsyncIt
 
 async def _note_sent(_session: object, trace: SimpleNamespace, _event: object) -> None:
     trace.trace_request_ctx["reply"].sent = clock.now()
+
+
+async def _hold(*_: object) -> None:
+    if until_due := UNTIL_DUE.get():
+        await until_due()

@@ -18,6 +18,7 @@ Api = Literal["complete", "chat", "embed"]
 
 _PROBE = "Kayaking, in 1987: «naïve» zebras_jumped 東京 unquestionably."
 _REFUSALS = (400, 422, 500)  # What servers answer to a field or a kind of prompt that they do not know.
+_LEAST_READ = 0.75  # A text is cut into other tokens than it was made from, but not into so many fewer.
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ class Prompting:
     async def complete(self, prompt: Tokens, new_tokens: int, *, exact: bool) -> Reply:
         body, profile = self.body(prompt, new_tokens, exact=exact), self.profile
         reply = await profile.client.stream("chat/completions" if self.chats else "completions", body, profile.count_in)
-        if self.takes_ids and (read := reply.usage.get("prompt_tokens")) not in (None, len(prompt)):
+        read = reply.usage.get("prompt_tokens") or len(prompt)
+        if read != len(prompt) if self.takes_ids else self.chats and read < _LEAST_READ * len(prompt):
             raise RequestError(
                 "other_prompt", f"read {read} tokens of a prompt of {len(prompt)}; check its context size"
             )

@@ -98,9 +98,10 @@ def _grows(counted: Sequence[Outcome], everyone: Sequence[Outcome], moment: Call
     times, waits = [each.due for each in counted], [moment(each) - each.due for each in counted]
     begun, ended = np.sort([each.due for each in everyone]), np.sort(list(map(moment, everyone)))
     found = np.searchsorted(begun, times) - np.searchsorted(ended, times)
-    more_open = min(found[-third:]) - fmean(found[:third]) > max(_GROWTH, _GROWTH_SHARE * len(counted))
-    # Slow replies also pile up until the first ones end, but then all take equally long.
-    return bool(more_open and abs(median(waits[-third:]) / median(waits[:third]) - 1) > _GROWTH_SHARE)
+    more_open = min(found[-third:]) - fmean(found[:third])
+    # Slow replies also pile up, at the start or by chance. Only those count that longer waits explain, by Little's law.
+    explained = abs(median(waits[-third:]) - median(waits[:third])) * len(counted) / max(times[-1] - times[0], 1e-9)
+    return bool(min(more_open, explained) > max(_GROWTH, _GROWTH_SHARE * len(counted)))
 
 
 def _first(outcome: Outcome) -> float:

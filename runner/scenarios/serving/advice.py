@@ -56,7 +56,7 @@ def choose(baseline: Candidate, candidates: Sequence[Candidate]) -> Advice:
             None, "None is good enough: no experiment is known to hold the limits and keep the quality.", notes
         )
     if len(sizes) > 1:
-        notes.append("The advice is for that size of request only.")
+        notes.append("The advice is for that kind of request only.")
     if not best.row["price"] and len({each.report.environment.hardware for each in everyone}) > 1:
         notes.append("The hardware differs, and is taken to cost the same. Set price_per_hour on each experiment.")
     return Advice(best.candidate.report, _headline(best, best is reference, alone=not candidates), notes)

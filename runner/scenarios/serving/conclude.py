@@ -36,7 +36,7 @@ def conclude_load(
     _fill_phase(phase, taken)
     if load.kind == "capacity":
         _fill_capacity(found, taken, table_of(trial.job))
-    if (price := trial.job.price_per_hour) and (found.capacity or load.kind != "capacity"):
+    if (price := trial.job.price_per_hour) and (found.capacity if load.kind == "capacity" else not found.overloaded):
         found.cost_per_million = figures.cost_of(windows, limits, price)
     result.status = "ok"
     result.disturbance = disturbance_of(side.conditions for side in (taken, partner) if side)
@@ -140,6 +140,9 @@ def _notices(trial: Trial, load: Load, result: ShapeResult, taken: Taken) -> Ite
         message = f"At {load}, a request takes {wording.duration(latency_ms)}, so a queue has no time to form."
         seconds = math.ceil(2 * _LATENCIES_IN_A_WINDOW * latency_ms / 1000 * timing.launches)
         yield Notice(code="short_window", message=message, remedy=f"Set timing.seconds to {seconds}.")
+    if 10 * (whole := sum(int(figures.in_one_piece(window).sum()) for window in taken.windows)) > found.requests:
+        message = f"At {load}, {whole:,} of {found.requests:,} replies came in one piece, so their TPOT is unknown."
+        yield Notice(code="buffered", message=message, remedy="Turn off buffering in the server or its proxy.")
     if cut := sum(window.cut for window in taken.windows):
         message = f"{cut:,} of the trace's {found.requests:,} requests were cut to the model's limit"
         yield Notice(code="truncated", message=message, remedy="Use a model with a longer context.", figure=cut)

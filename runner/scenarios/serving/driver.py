@@ -4,10 +4,11 @@ import asyncio
 import time
 from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any
 
-from runner.contracts.served import Answered, RequestError
+from runner.contracts.served import UNTIL_DUE, Answered, RequestError
 from runner.scenarios.serving.loads import Request
 from runner.scenarios.serving.target import Target
 from runner.spec.serving import MOST_IN_FLIGHT
@@ -53,7 +54,7 @@ class Driver:
                         await asyncio.wait(counted, timeout=max(0, due - self._now()))
                     if due >= end_s and not counted:
                         break
-                    await asyncio.sleep(due - self._now())
+                    await asyncio.sleep(due - self._target.ahead_s - self._now())
                     task = group.create_task(self._send(outcome))
                     if due < end_s:
                         counted.add(task)
@@ -94,6 +95,7 @@ class Driver:
     async def _send(self, outcome: Outcome) -> None:
         self.outcomes.append(outcome)
         outcome.sent, self._in_flight = self._now(), self._in_flight + 1
+        UNTIL_DUE.set(partial(self._until_due, outcome))
         try:
             if self._in_flight > MOST_IN_FLIGHT:
                 raise RequestError("overflow", f"had {MOST_IN_FLIGHT:,} requests open already")
@@ -108,7 +110,12 @@ class Driver:
         except RequestError as error:
             outcome.error = RequestError(error.kind, str(error))  # Without the frames that its traceback holds.
         self._in_flight -= 1
-        outcome.ended = outcome.ended or self._now()
+        outcome.ended = outcome.ended or max(outcome.due, self._now())
+
+    async def _until_due(self, outcome: Outcome) -> None:
+        if outcome.due > self._now():
+            await asyncio.sleep(outcome.due - self._now())
+            outcome.sent = self._now()
 
     async def _watched(self, work: Coroutine[Any, Any, None]) -> None:
         self._start, cpu_s, ticking = clock.now(), time.thread_time(), asyncio.create_task(self._tick())

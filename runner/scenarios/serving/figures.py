@@ -16,6 +16,7 @@ from runner.core.records import Speedup
 from runner.results import speed, wording
 from runner.results.checks import Estimate
 from runner.results.load import Figure, LoadResult, Percentiles
+from runner.results.quality import wilson
 from runner.results.report import Latency
 from runner.scenarios.serving.requests import Served
 from runner.spec.serving import Limits
@@ -24,16 +25,23 @@ NAMES = {"ttft": "time to the first token", "tpot": "time per token", "latency":
 # With fewer of the tokens that were asked for, a server has done other work than its rivals.
 _LEAST_TOKENS = 0.95
 _LEAST_PACE = 0.95  # Few requests cannot show that a queue grows, but they do show that less was done than came.
+_LEAST_TPOT_MS = 0.02  # No model writes faster.
 _MOST_KEPT, _SLOWEST_KEPT = 1000, 50
 
 
 def times_of(window: Served, measure: str) -> Array:
-    """A failed request's are endless. One that has no such time, as for one token, is NaN."""
+    """A failed request's are endless. One that has no such time is NaN: a TPOT of one token, or of one piece."""
     latency, first = np.array(window.latency_ms, float), np.array(window.ttft_ms, float)
     tokens = np.array(window.tokens, float)
-    later = np.where(tokens > 1, tokens - 1, np.nan)
+    later = np.where((tokens > 1) & ~in_one_piece(window), tokens - 1, np.nan)
     times = {"latency": latency, "ttft": first, "tpot": (latency - first) / later}[measure]
     return np.where(np.array(window.errors, bool) if window.errors else False, np.inf, times)
+
+
+def in_one_piece(window: Served) -> Array:
+    """Whether each reply's tokens all came together, as through a proxy that buffers."""
+    spans = np.array(window.latency_ms, float) - np.array(window.ttft_ms, float)
+    return np.asarray(spans < _LEAST_TPOT_MS * (np.array(window.tokens) - 1))
 
 
 def least_requests(percentile: float) -> int:
@@ -87,6 +95,8 @@ def ratio_of(above: Sequence[float | None], below: Sequence[float | None]) -> Sp
 def misses_of(window: Served, limits: Limits) -> dict[str, Array]:
     """For each limit, whether each request missed it. Without any, it must only succeed."""
     found = {measure: times_of(window, measure) > limit for measure, limit in limits.by_measure().items()}
+    if limits.tpot_ms:  # Of a reply in one piece, it is known only that its tokens took no longer than all of it.
+        found["tpot"] |= in_one_piece(window) & (window.latency_ms > limits.tpot_ms * np.array(window.tokens))
     return found or {"errors": np.isinf(times_of(window, "latency"))}
 
 
@@ -127,12 +137,13 @@ def judge(result: LoadResult, windows: Sequence[Served], limits: Limits) -> None
         share, spread = float(np.concatenate(missed).mean()), figure_of([float(each.mean()) for each in missed])
         half = None if spread.high is None else spread.high - spread.value
         high = None if half is None or result.requests < needed else share + half
-        what = (
-            f"exceeded {wording.duration(limits.by_measure()[measure])} in {NAMES[measure]}"
-            if measure in NAMES
-            else "failed"
-        )
-        judged.append((*Estimate(share, None if half is None else share - half, high).at_most(allowed), share, what))
+        low, what = None if half is None else share - half, "failed"
+        if result.kind == "trace" or measure == "errors":  # Its windows differ because their traffic does.
+            low = wilson(share, result.requests)[0]
+        if measure in NAMES:
+            what = f"exceeded {wording.duration(limits.by_measure()[measure])} in {NAMES[measure]}"
+            what += " or got no reply" * bool(result.errors)
+        judged.append((*Estimate(share, low, high).at_most(allowed), share, what))
     result.holds, result.likely_holds, share, what = min(
         judged, key=lambda each: (each[1], each[0] != "fail", each[0] == "pass")
     )
@@ -156,7 +167,9 @@ def fill(result: LoadResult, windows: Sequence[Served], limits: Limits) -> None:
         dict(errors),
     )
     shares = figure_of([1 - each.errors.count("") / len(each.errors) for each in windows if each.errors])
-    result.error_share = shares.model_copy(update={"value": 1 - succeeded / result.requests})
+    share = 1 - succeeded / result.requests  # Failures are facts, however unevenly they fall on the launches.
+    high = None if shares.high is None else min(1, max(share, shares.high))
+    result.error_share = Figure(value=share, low=wilson(share, result.requests)[0] if share else 0, high=high)
     result.goodput = figure_of([goodput_of(window, limits) for window in windows])
     if any(window.asked_tokens for window in windows):
         result.ttft, result.tpot = percentiles_of(windows, "ttft"), percentiles_of(windows, "tpot")

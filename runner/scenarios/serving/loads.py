@@ -91,11 +91,11 @@ def schedule_of(job: Job, window: Window, limit: int | None) -> tuple[float, Ite
 
 
 def _replayed(job: Job, window: Window, limit: int | None) -> Iterator[tuple[float, Request]]:
-    """Each launch goes on where the last one stopped."""
+    """Each launch counts from where the last one stopped. The requests before and after only keep up the load."""
     serving = table_of(job)
     trace, speed = read_trace(str(serving.trace)), serving.trace_speed
-    start_s = window.launch * window.seconds * speed
-    for place in trace.between(start_s, start_s + (window.seconds + 2 * window.lead_s) * speed):
+    start_s = (window.launch * window.seconds - window.lead_s) * speed
+    for place in trace.between(start_s, start_s + (window.lead_s + 2 * window.seconds) * speed):
         lengths = fitted(*trace.lengths[place], limit)
         key = job.seed, window.launch, window.number, place
         yield (trace.times[place] - start_s) / speed, Request(key, *lengths, lengths != trace.lengths[place])

@@ -83,6 +83,8 @@ class LoadMeasurement(Measurement[Load]):
         lead_s = min(seconds, max(_LEAD_SHARE * seconds, _LEAD_LATENCIES * max(alone_s.values(), default=0)))
         # Experiments that do not fit in memory together come here one by one, and must get the same window.
         window = Window(case, seconds, self._lead_s.setdefault(case, lead_s), launch, 1000 * self.cases().index(case))
+        if case.kind == "trace" and not launch:  # Nothing came before it.
+            window = replace(window, lead_s=0)
         if case.kind == "capacity":
             self._search(window, alone_s)
         else:

@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 
 class Target(ABC):
+    ahead_s = 0.0  # `send` is called so much early, and then awaits UNTIL_DUE.
+
     @abstractmethod
     def runtime(self) -> Runtime: ...
 
@@ -39,6 +41,8 @@ class Target(ABC):
 
 
 class EngineTarget(Target):
+    ahead_s = 0.005
+
     def __init__(self, session: ServedSession, prompts: Prompts) -> None:
         self._session, self._prompts = session, prompts
         self._random = random.Random()  # Not seeded: a server that outlives a run would have its prompts.

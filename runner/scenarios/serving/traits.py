@@ -77,8 +77,8 @@ class ServingTraits(ScenarioTraits):
 
     @classmethod
     def preflight(cls, spec: Common, *, refresh: bool) -> None:
-        if trace := table_of(spec).trace:  # What leads in to the first window may be as long as one.
-            read_trace(trace).require_span((spec.timing.seconds + window_s(spec)) * table_of(spec).trace_speed)
+        if trace := table_of(spec).trace:
+            read_trace(trace).require_span(spec.timing.seconds * table_of(spec).trace_speed)
 
     @classmethod
     def local_paths(cls, job: Job) -> list[str]:

@@ -196,3 +196,9 @@ def test_compare_fails_on_more_failures(before, outcome):
         for n in (before, 9)
     )
     assert min(check.outcome for check in compare(old, new, Limits())) == outcome
+
+
+def test_failures_in_a_single_launch_break_a_gate():
+    windows = Taken([*taken(50).windows[:1], *taken(50, failed=77).windows[:1]])
+    [report] = run({"rate": 10}, {"a": [windows]}, gate={"max_error_rate": 0})
+    assert [check.outcome for check in check_gates([report]) if "max_error_rate" in check.name] == ["fail"]

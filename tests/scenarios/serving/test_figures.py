@@ -168,3 +168,17 @@ def test_the_cost_counts_no_token_of_a_reply_that_missed_a_limit():
     window = window_of([10] * 90 + [900] * 10, ttft=1, tokens=10)
     window.tokens[90:], window.tokens_per_s = [1000] * 10, 1090
     assert figures.cost_of([window], Limits(latency_ms=100), 3.6).value == pytest.approx(1000 / 90)
+
+
+def test_a_clump_of_arrivals_is_no_queue_while_the_latency_stays():
+    random = np.random.default_rng(0)
+    for _ in range(50):
+        outcomes = [outcome(due, due + random.normal(1, 0.01)) for due in np.sort(random.random(325)) * 6.5]
+        assert not open_account(outcomes, 1.5, 6.5).queue_grows
+
+
+@pytest.mark.parametrize(("latency", "holds"), [(400, "fail"), (100, "pass")])
+def test_a_reply_in_one_piece_has_no_tpot_and_keeps_a_limit_only_by_its_whole_time(latency, holds):
+    windows = [window_of([latency] * 50, ttft=latency, tokens=10)] * 2
+    figures.fill(result := LoadResult(kind="rate"), windows, Limits(tpot_ms=20, percentile=90))
+    assert (result.tpot.p50_ms, result.holds) == (None, holds)

@@ -76,7 +76,7 @@ def test_each_launch_replays_the_next_stretch(tmp_path):
     serving = {"trace": path, "trace_speed": 2}
     spec = Spec(model="a/b", scenario="serving", serving=serving, experiment=[{"backend": "pytorch"}])
     end_s, schedule = schedule_of(spec.job(spec.experiment[0]), Window(Load("trace"), 2, 0.5, 1, 0), None)
-    assert (end_s, [(due, request.length) for due, request in schedule]) == (2.5, [(n / 2, 5 + n) for n in range(6)])
+    assert (end_s, [(due, request.length) for due, request in schedule]) == (2.5, [(n / 2, 4 + n) for n in range(9)])
 
 
 def test_the_azure_traces_are_read_whole(data):
