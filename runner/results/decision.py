@@ -195,7 +195,7 @@ def _unknowns(candidate: Evidence, baseline: Evidence | None) -> Iterator[Reason
         text = "Its weights were random: measure the real model's quality before you ship it."
     elif candidate.is_baseline or not candidate.presentation.ships_model or candidate.drop or candidate.agreement:
         return
-    elif baseline and candidate.weights == baseline.weights and candidate.rows[0]["dtype"]:  # A server may not tell.
+    elif baseline and candidate.weights == baseline.weights and candidate.rows[0]["dtype"]:  # It may be unknown.
         text = "It has the baseline's weights and dtype, but to be sure of its answers, score both on a [dataset]."
     else:
         text = "Its answers may differ from the baseline's: score both on a [dataset] before you ship it."

@@ -138,3 +138,13 @@ def test_no_job_is_given_the_hub_token(project, monkeypatch):
     invoke("submit", "spec.toml", "--tasks", "1", "--wait", code=1)
     (log,) = (project / "results").glob(".submissions/*/logs/*")
     assert log.read_text() == "token= kept=yes\n"
+
+
+def test_an_engine_runs_as_a_task(project, tiny_gguf):
+    top = f'model = "{tiny_gguf}"\nlauncher.name = "process"\n'
+    timing = "timing = { seconds = 0.2, launches = 2, sequence_length = 8, new_tokens = 4 }\n"
+    (project / "spec.toml").write_text(top + timing + '[[experiment]]\nbackend = "llama.cpp"\nfile = "f32.gguf"\n')
+    invoke("submit", "spec.toml", "--cpus", "1", "--time", "10", "--wait")
+    [report] = map(load_report, find_reports(project / "results"))
+    assert (report.status, report.environment.runtime.threads) == ("ok", 1)
+    assert report.shapes[0].phases["decode"].throughput > 0

@@ -26,6 +26,7 @@ class Script:
     buffers: bool = False
     counts: bool = True  # Whether it sends `usage`.
     ends_after: int = 0  # It does not honour `ignore_eos`, and ends after so many tokens.
+    reads_at_most: int | None = None  # It cuts a prompt to so many tokens.
     refuses: list = field(default_factory=list)  # `ids`, or fields of a request.
     caches: bool = False  # It skips the prefill of what an earlier prompt began with.
     admits_cache: bool = True
@@ -101,7 +102,8 @@ class Server:
 
     async def _stream(self, response, body, record, fault):
         script, start, held = self.script, time.monotonic(), b""
-        prompt, count = self.tokens_of(body), min(body["max_tokens"], script.ends_after or 10**9)
+        prompt = self.tokens_of(body)[: script.reads_at_most]
+        count = min(body["max_tokens"], script.ends_after or 10**9)
         cached = max((len(os.path.commonprefix([prompt, other])) for other in self.prompts), default=0)  # noqa: RUF071
         if script.caches:
             self.prompts.add(prompt)

@@ -169,3 +169,14 @@ def test_embeddings_are_served(against):
     served = serve(0.3)
     assert (set(served.errors), set(served.ttft_ms), served.prompt_tokens) == ({""}, {None}, 16 * 6)
     assert min(served.latency_ms) >= 30 and len(server.seen[-1]["body"]["input"]) == 16
+
+
+def test_a_request_that_connects_early_is_not_sent_early(against, monkeypatch):
+    monkeypatch.setattr(EngineTarget, "ahead_s", 0.2)
+    _, serve = against({"ttft_ms": 50})
+    assert min(serve(0.4).ttft_ms) >= 50
+
+
+def test_a_chat_server_that_reads_only_a_part_of_each_prompt_fails_them(against):
+    _, serve = against({"reads_at_most": 100}, EVENLY | {"chat": True})
+    assert (set(serve(0.2).errors), set(serve(0.2, length=200).errors)) == ({""}, {"other_prompt"})
