@@ -43,7 +43,8 @@ def check_limits(evidence: Evidence) -> Iterator[Check]:
     for key in filter(evidence.limits.__contains__, LIMITS):
         limit = LIMITS[key]
         if limit.per_shape:
-            for row in (row for row in evidence.rows if (row["load"] or "").startswith(limit.only_at)):
+            rows = [row for row in evidence.rows if (row["load"] or "").startswith(limit.only_at)]
+            for row in rows or evidence.rows[:1]:
                 estimate = estimate_of(row, limit.column) if row["status"] == "ok" else None
                 name = f"{key} at {where}" if (where := wording.shape_name(row)) else key
                 check = _check(evidence, key, name, estimate, wording.size_name(row))

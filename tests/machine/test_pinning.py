@@ -11,6 +11,7 @@ from runner.contracts.requests import Warm
 from runner.contracts.scenario import Step
 from runner.machine import cgroups, pinning
 from runner.worker.launch import Launch
+from tests.support.contexts import plain_job
 
 two_cores = pytest.mark.skipif(len(pinning.usable_cores()) < 2, reason="needs two cores")
 
@@ -49,7 +50,7 @@ class Hashing(Step):
 
 def warnings_of_a_warm_up(threads):
     notices = []
-    launch = Launch(SimpleNamespace(threads=threads, warn=notices.append))
+    launch = Launch(SimpleNamespace(job=plain_job(), threads=threads, warn=notices.append))
     launch._open = lambda case: Hashing()
     launch.warm(Warm({}))
     return {notice.code: notice.message for notice in notices}

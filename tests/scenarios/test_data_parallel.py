@@ -129,7 +129,7 @@ def test_ranks_count_as_our_work_sleep_between_turns_and_end_with_the_launch(con
     monkeypatch.setattr("runner.worker.launch.warm_up", lambda *_: (1, True))
     launch = Launch(context())
     launch.load(Load())
-    processes = processes_of(launch._scenario)
+    processes = processes_of(launch.scenario)
 
     def cpu_s():
         return sum(sum(process.cpu_times()[:2]) for process in processes)

@@ -28,7 +28,10 @@ def test_a_spec_and_set_take_percentages():
     gate = load("gate.min_agreement=99.5%", gate={"max_score_drop": "1%"}).gate
     assert gate.limits() == {"max_score_drop": 0.01, "min_agreement": 0.995}
     properties = spec_schema()["definitions"]["Gate"]["properties"]
-    assert [key for key, option in properties.items() if "pattern" in json.dumps(option)] == list(gate.limits())
+    assert [key for key, option in properties.items() if "pattern" in json.dumps(option)] == [
+        *gate.limits(),
+        "max_error_rate",
+    ]
 
 
 @pytest.mark.parametrize("text", ["101%", "-1%", "%", "0,5%", "nan%", "inf%", "1%%", 99, True])

@@ -19,6 +19,7 @@ from runner.core.errors import UserError
 from runner.spec import registry
 from runner.spec.input_files import files_digest, model_files
 from runner.spec.model import Spec
+from runner.spec.scenario import ScenarioTraits
 from runner.worker.implementations import backend_for
 from tests.support.contexts import context_for
 
@@ -231,6 +232,7 @@ def test_a_kernel_runs_as_it_is_written_and_not_as_its_bytecode(tmp_path, new_pr
         onnx_file=None,
         dataset=None,
         scenario="operators",
+        traits=ScenarioTraits,
         task=None,
     )
     before = files_digest(job)

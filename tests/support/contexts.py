@@ -19,3 +19,9 @@ def context_for(scratch, experiment=None, *, events=None, device="cpu", **keys):
     if fetched.model:
         assignment.model = Describe().answer(context)
     return context
+
+
+def plain_job():
+    """For a test that fakes the rest of a context."""
+    spec = Spec(model="a/b", experiment=[{"backend": "pytorch"}])
+    return spec.job(spec.experiment[0])

@@ -7,6 +7,7 @@ import pytest
 from runner.contracts.requests import Slice
 from runner.contracts.scenario import Step
 from runner.worker.launch import Launch
+from tests.support.contexts import plain_job
 
 
 class Numbered(Step):
@@ -26,7 +27,7 @@ class Numbered(Step):
 
 @pytest.mark.parametrize(("rewarm", "calls"), [(False, [5, 6, 7]), (True, [4, 5, 6, 7])])
 def test_a_slice_times_its_own_calls_in_order_and_not_the_one_that_rewarms(fake_clock, rewarm, calls):
-    launch = Launch(SimpleNamespace())
+    launch = Launch(SimpleNamespace(job=plain_job()))
     launch._step = step = Numbered(fake_clock)
     sliced = launch.slice(Slice(calls=3, first=5, rewarm=rewarm))
     assert (step.calls, sliced.timed_ms) == (calls, 18)

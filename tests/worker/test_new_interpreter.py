@@ -12,6 +12,7 @@ from runner.contracts.requests import Costs, Load
 from runner.core.records import Runtime
 from runner.engine.worker import Worker
 from runner.worker import launch
+from tests.support.contexts import plain_job
 
 
 @pytest.fixture
@@ -80,7 +81,7 @@ def test_the_load_time_holds_the_imports_and_not_the_fork(monkeypatch, fake_cloc
     monkeypatch.setattr(launch, "scenario_for", lambda context: fake_clock.advance(1000) or scenario)
     monkeypatch.setattr(launch, "verify", lambda *_: None)
     monkeypatch.setattr("gc.freeze", lambda: None)
-    cold = launch.Launch(SimpleNamespace(assignment=SimpleNamespace(gpus=[])))
+    cold = launch.Launch(SimpleNamespace(job=plain_job(), assignment=SimpleNamespace(gpus=[])))
     cold.import_libraries()
     fake_clock.advance(20_000)
     assert cold.load(Load(cold=True)).load_s == 5

@@ -98,4 +98,5 @@ def _replayed(job: Job, window: Window, limit: int | None) -> Iterator[tuple[flo
     for place in trace.between(start_s, start_s + (window.lead_s + 2 * window.seconds) * speed):
         lengths = fitted(*trace.lengths[place], limit)
         key = job.seed, window.launch, window.number, place
-        yield (trace.times[place] - start_s) / speed, Request(key, *lengths, lengths != trace.lengths[place])
+        due = window.lead_s + (trace.times[place] / speed - window.launch * window.seconds)  # Exact at the edges.
+        yield due, Request(key, *lengths, lengths != trace.lengths[place])

@@ -195,7 +195,7 @@ def test_tune_quantizes_a_file_that_has_no_model_beside_it(tmp_path, tiny_gguf, 
     dataset = {"path": "q.jsonl", "scoring": "answers", "max_new_tokens": 2, "columns": {"reference": ""}}
     spec = {"device": "cpu", "dataset": dataset, "timing": TIMING, "experiment": [LLAMA]}
     Path("spec.toml").write_text(tomli_w.dumps(spec))
-    only = ["--only", "*q8_0", "--only", "onnxruntime"]
+    only = ["--only", "*q8_0", "--only", "onnxruntime", "--min-agreement", "0.1"]
     done = CliRunner().invoke(main, ["tune", "spec.toml", "--launcher", "process", *only], catch_exceptions=False)
     assert done.exit_code in (0, 3), done.output  # Whether so small a model gains is not the point.
     assert "the baseline is only a file of weights" in done.output

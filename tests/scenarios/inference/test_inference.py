@@ -98,7 +98,7 @@ def test_a_launch_checks_the_outputs_before_it_warms_up(tiny_bert, tmp_path):
     auto_class = transformers.AutoModelForSequenceClassification
     context = context_for(tmp_path, model=str(spoiled(tiny_bert, tmp_path / "model", auto_class, "classifier.bias", 0)))
     launch = Launch(context)
-    launch._scenario = launched(context)
+    launch.scenario = launched(context)
     with pytest.raises(UserError, match="NaN or infinite"):
         launch.warm(Warm({"batch_size": 1, "sequence_length": 8}))
 

@@ -123,7 +123,7 @@ def test_max_tokens_keeps_the_first(prepare, tiny_decoder, most):
 
 @pytest.mark.parametrize("most_positions", [10**4, 50])
 def test_agreement_and_kl_are_those_of_the_whole_distributions(prepare, monkeypatch, tmp_path, most_positions):
-    monkeypatch.setattr(text_generation, "_MOST_KL_POSITIONS", most_positions)
+    monkeypatch.setattr(text_generation, "MOST_KL_POSITIONS", most_positions)
     seen = {"p": [], "q": []}
 
     def keep(name, logits):
