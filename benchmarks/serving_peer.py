@@ -9,11 +9,14 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
 from statistics import median
+
+import httpx2
 
 from benchmarks.common import Target, finish, peer_python
 from benchmarks.gguf import SMOLLM2, smollm2_gguf
@@ -36,6 +39,8 @@ THEIRS = {
 @contextmanager
 def on_its_core(command_at) -> Iterator[Running]:
     with running(lambda port: ["taskset", "-c", str(SERVER_CORE), *command_at(port)]) as server:
+        while httpx2.get(f"{server.url}/models", trust_env=False).status_code == 503:  # It is loading its model.
+            time.sleep(0.1)
         yield server
 
 
@@ -69,7 +74,7 @@ def figures(scratch: Path) -> list[Target]:
         ours(server, SMOLLM2, 1, 16, scratch) as serve,
     ):
         for number in range(ROUNDS):
-            mine, theirs = serve(15, number=number), guidellm(server, SMOLLM2, 1, 16, 15, scratch)
+            mine, theirs = serve(12, number=number), guidellm(server, SMOLLM2, 1, 16, 12, scratch)
             for measure, (name, unit) in THEIRS.items():
                 pairs[measure].append((percentile_of([mine], measure, 50), unit * theirs[name]["median"]))
             pairs["tokens/s"].append((mine.tokens_per_s, theirs["output_tokens_per_second"]["mean"]))
