@@ -25,7 +25,8 @@ def open_account(outcomes: Sequence[Outcome], lead_s: float, end_s: float, *, is
     A trace's long replies end late on any server. So its requests leave the queue with their first token.
     """
     due, moment = [each for each in outcomes if each.due < end_s], _first if is_trace else _end
-    counted = [each for each in due if each.due >= lead_s] or due[-1:]
+    # What leads in to a trace's window was counted in the one before.
+    counted = [each for each in due if each.due >= lead_s] or ([] if is_trace else due[-1:])
     served, good = _listed(counted, lead_s), [each for each in due if each.answered]
     served.offered_per_s, served.queue_grows = len(due) / end_s, _grows(counted, due, moment)
     if good:

@@ -182,3 +182,9 @@ def test_a_reply_in_one_piece_has_no_tpot_and_keeps_a_limit_only_by_its_whole_ti
     windows = [window_of([latency] * 50, ttft=latency, tokens=10)] * 2
     figures.fill(result := LoadResult(kind="rate"), windows, Limits(tpot_ms=20, percentile=90))
     assert (result.tpot.p50_ms, result.holds) == (None, holds)
+
+
+def test_a_request_before_an_empty_window_of_a_trace_is_not_counted_twice():
+    windows = [open_account([outcome(1, 1.1)], lead_s, lead_s + 2, is_trace=True) for lead_s in (0, 2)]
+    figures.fill(result := LoadResult(kind="trace"), windows, Limits(latency_ms=500))
+    assert result.requests == 1
