@@ -26,7 +26,7 @@ from tests.support.decoders import save_tiny_decoder
 from tests.support.loads import serving
 from tests.support.servers import Running, running, scripted_command
 
-PROMPT, ROUNDS = 32, 3
+PROMPT, ROUNDS, ROUND_S = 32, 4, 15
 SERVER_CORE, CLIENT_CORE = usable_cores()[:2]
 # Their names for our measures, and how many of our units each of theirs is.
 THEIRS = {
@@ -67,14 +67,15 @@ def ours(server: Running, model: object, users: int, new_tokens: int, scratch: P
 
 
 def figures(scratch: Path) -> list[Target]:
-    command = ["llama-server", "-m", smollm2_gguf(), "-t", "1", "-np", "1", "--no-cache-prompt", "--cache-ram", "0"]
+    subprocess.run(["llama-quantize", smollm2_gguf(), scratch / "q8.gguf", "Q8_0"], check=True, capture_output=True)
+    command = ["llama-server", "-m", scratch / "q8.gguf", "-t", "1", "-np", "1", "--no-cache-prompt", "--cache-ram", "0"]
     pairs = {name: [] for name in (*THEIRS, "tokens/s")}
     with (
         on_its_core(lambda port: [*command, "--host", "127.0.0.1", "--port", str(port)]) as server,
         ours(server, SMOLLM2, 1, 16, scratch) as serve,
     ):
         for number in range(ROUNDS):
-            mine, theirs = serve(12, number=number), guidellm(server, SMOLLM2, 1, 16, 12, scratch)
+            mine, theirs = serve(ROUND_S, number=number), guidellm(server, SMOLLM2, 1, 16, ROUND_S, scratch)
             for measure, (name, unit) in THEIRS.items():
                 pairs[measure].append((percentile_of([mine], measure, 50), unit * theirs[name]["median"]))
             pairs["tokens/s"].append((mine.tokens_per_s, theirs["output_tokens_per_second"]["mean"]))

@@ -7,6 +7,7 @@ import click
 
 from runner import __version__
 from runner.cli.output import echo
+from runner.cli.signals import interruptible
 from runner.core.errors import UserError, explain_os_error
 from runner.core.paths import bundled
 
@@ -45,7 +46,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> object:
         try:
-            return super().invoke(ctx)
+            with interruptible():
+                return super().invoke(ctx)
         except UserError as error:
             echo(f"error: {error}", err=True)
             sys.exit(EXIT_USAGE)

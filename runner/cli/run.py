@@ -1,6 +1,5 @@
 """`runner run`."""
 
-import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,6 +12,7 @@ from rich.console import Console
 from runner.cli import EXIT_FAILED, EXIT_GATE, EXIT_INTERRUPTED, options
 from runner.cli.check import warn_of_idle_limits
 from runner.cli.checks import finish_checks
+from runner.cli.signals import interruptible, treat_termination_as_interruption
 from runner.cli.terminal import PlainLines, terminal_progress
 from runner.cluster.shards import shard
 from runner.engine.run import LocalRun
@@ -70,6 +70,7 @@ def command(
     sys.exit(judge(reports, strict, junit))
 
 
+@interruptible()
 def conduct_and_print(run: LocalRun, progress: PlainLines) -> list[Report]:
     """Print each comparison as it ends. Returns the reports of all, without their samples."""
     reports: list[Report] = []
@@ -108,9 +109,3 @@ def judge(reports: Sequence[Report], strict: bool, junit: Path | None) -> int:
     if any(report.status != "ok" for report in reports):
         return EXIT_FAILED
     return 0 if holds else EXIT_GATE
-
-
-def treat_termination_as_interruption() -> None:
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:  # As nohup leaves it.
-            signal.signal(number, signal.default_int_handler)

@@ -11,7 +11,8 @@ from rich.console import Console
 
 from runner.cli import EXIT_FAILED, EXIT_INTERRUPTED, options
 from runner.cli.options import Texts
-from runner.cli.run import judge, load_for_launcher, treat_termination_as_interruption
+from runner.cli.run import judge, load_for_launcher
+from runner.cli.signals import treat_termination_as_interruption
 from runner.cli.terminal import terminal_progress
 from runner.cluster import slurm
 from runner.cluster.plan import Plan

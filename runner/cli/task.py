@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from runner.cli import EXIT_FAILED, EXIT_INTERRUPTED
-from runner.cli.run import conduct_and_print, treat_termination_as_interruption
+from runner.cli.run import conduct_and_print
+from runner.cli.signals import treat_termination_as_interruption
 from runner.cli.terminal import PlainLines, terminal_progress
 from runner.cluster.submission import Submission, Work
 from runner.core.errors import UserError, explain_os_error

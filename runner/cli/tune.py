@@ -13,7 +13,7 @@ from rich.console import Console
 from runner.cli import EXIT_FAILED, EXIT_GATE, options
 from runner.cli.check import warn_of_idle_limits
 from runner.cli.options import Texts
-from runner.cli.run import treat_termination_as_interruption
+from runner.cli.signals import treat_termination_as_interruption
 from runner.cli.terminal import terminal_progress
 from runner.core.errors import UserError
 from runner.results.leaderboard import update_leaderboard

@@ -72,7 +72,7 @@ def phases_of(streamed: Streamed, new_tokens: int) -> Samples | None:
     gaps = [
         clock.milliseconds(before, came) / (count - earlier)
         for row in rows
-        for (before, earlier), (came, count) in pairwise(row)
+        for (before, earlier), (came, count) in pairwise(dict(row).items())  # Those read together share their wait.
         for _ in range(round(count) - round(earlier))
     ]
     return {

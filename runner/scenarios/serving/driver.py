@@ -14,7 +14,7 @@ from runner.scenarios.serving.target import Target
 from runner.spec.serving import MOST_IN_FLIGHT
 from runner.worker.trackers import clock
 
-_TICK_S = 0.1
+_TICK_S, _PREPARING_S = 0.1, 0.02
 _PAUSE_AFTER_FAILURE_S = 0.1  # Else a user whose requests fail at once would send thousands.
 
 
@@ -69,9 +69,10 @@ class Driver:
         async def user(number: int) -> None:
             due = number / users * lead_s  # Users that began together would stay in step.
             for turn in count():
+                await self._until(due - _PREPARING_S)  # Else all users' first requests would be made at once.
                 request = request_at(turn * users + number)
                 outcome = Outcome(request, due, self._target.prepare(request), number)
-                await asyncio.sleep(due - self._now())
+                await self._until(due)
                 if not unfinished:
                     return
                 await self._send(outcome)
@@ -85,6 +86,11 @@ class Driver:
                     group.create_task(user(number))
 
         await self._watched(all_users())
+
+    async def _until(self, moment: float) -> None:
+        """Even a sleep of no length waits for all else that is ready, which among a thousand streams takes long."""
+        if (left := moment - self._now()) > 0:
+            await asyncio.sleep(left)
 
     def _now(self) -> float:
         return self._seconds(clock.now())

@@ -49,3 +49,9 @@ def test_rows_that_are_served_together_share_their_phases():
 )
 def test_tokens_come_with_the_servers_counts_or_else_with_its_texts(chunks, expected, is_known):
     assert arrivals_of(Reply(chunks=chunks), 3) == (expected, is_known)
+
+
+def test_tokens_that_are_read_together_share_their_wait():
+    """A gap of zero would have no logarithm."""
+    row = [(10**7, 1), *((5 * 10**7, count) for count in range(2, 6))]
+    assert phases_of(Streamed(0, [row]), 5)["decode.token"] == [10] * 4
