@@ -1,4 +1,4 @@
-"""Our load against guidellm's, in turns. The server has one core, and the client another.
+"""Our load against guidellm's. The server has one core, and the client another.
 
 `figures` or `client` runs one part. The first run installs the peer in an environment of its own.
 """
@@ -11,10 +11,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
-from statistics import median
 
 import httpx2
 
@@ -26,7 +26,7 @@ from tests.support.decoders import save_tiny_decoder
 from tests.support.loads import serving
 from tests.support.servers import Running, running, scripted_command
 
-PROMPT, ROUNDS, ROUND_S = 32, 4, 15
+PROMPT, SECONDS = 32, 60
 SERVER_CORE, CLIENT_CORE = usable_cores()[:2]
 # Their names for our measures, and how many of our units each of theirs is.
 THEIRS = {
@@ -67,24 +67,41 @@ def ours(server: Running, model: object, users: int, new_tokens: int, scratch: P
 
 
 def figures(scratch: Path) -> list[Target]:
+    """Each has one user, at the same time: from one minute to the next, a shared machine drifts by far more than 5%."""
     subprocess.run(["llama-quantize", smollm2_gguf(), scratch / "q8.gguf", "Q8_0"], check=True, capture_output=True)
-    command = ["llama-server", "-m", scratch / "q8.gguf", "-t", "1", "-np", "1", "--no-cache-prompt", "--cache-ram", "0"]
-    pairs = {name: [] for name in (*THEIRS, "tokens/s")}
+    command = [
+        "llama-server",
+        "-m",
+        scratch / "q8.gguf",
+        "-t",
+        "1",
+        "-np",
+        "2",
+        "--no-cache-prompt",
+        "--cache-ram",
+        "0",
+    ]
     with (
         on_its_core(lambda port: [*command, "--host", "127.0.0.1", "--port", str(port)]) as server,
         ours(server, SMOLLM2, 1, 16, scratch) as serve,
+        ThreadPoolExecutor(1) as pool,
     ):
-        for number in range(ROUNDS):
-            mine, theirs = serve(ROUND_S, number=number), guidellm(server, SMOLLM2, 1, 16, ROUND_S, scratch)
-            for measure, (name, unit) in THEIRS.items():
-                pairs[measure].append((percentile_of([mine], measure, 50), unit * theirs[name]["median"]))
-            pairs["tokens/s"].append((mine.tokens_per_s, theirs["output_tokens_per_second"]["mean"]))
-    targets = []
-    for name, rounds in pairs.items():
-        sides = " / ".join(f"{median(side):.4g}" for side in zip(*rounds, strict=True))
-        apart = 100 * abs(median(mine / theirs for mine, theirs in rounds) - 1)
-        targets.append(Target(f"{name}, ours / guidellm's: {sides}, % apart", apart, "<=", 5))
-    return targets
+        serve(1)
+        peer, slots = (
+            pool.submit(guidellm, server, SMOLLM2, 1, 16, SECONDS, scratch),
+            server.url.replace("/v1", "/slots"),
+        )
+        while not (peer.done() or any(slot["is_processing"] for slot in httpx2.get(slots, trust_env=False).json())):
+            time.sleep(0.1)
+        mine, theirs = serve(SECONDS - 1, number=1), peer.result()
+    pairs = {
+        name: (percentile_of([mine], name, 50), unit * theirs[its]["median"]) for name, (its, unit) in THEIRS.items()
+    }
+    pairs["tokens/s"] = mine.tokens_per_s, theirs["output_tokens_per_second"]["mean"]
+    return [
+        Target(f"{name}, ours / guidellm's: {one:.4g} / {other:.4g}, % apart", 100 * abs(one / other - 1), "<=", 5)
+        for name, (one, other) in pairs.items()
+    ]
 
 
 def client(scratch: Path) -> list[Target]:

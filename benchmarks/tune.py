@@ -87,6 +87,7 @@ def check_shipped(folder: Path, figures: dict, rival: dict = DEFAULT_INT8) -> tu
     accuracy = np.mean([answer == names[label] for answer, label in zip(answers, rows["label"], strict=True)])
     pd.DataFrame({"sentence": rows["sentence"], "label": answers}).to_parquet(folder / "answers.parquet")
     spec = tomllib.loads((folder / "ship/spec.toml").read_text())
+    spec["dataset"]["path"] = str(DATA / "sst2")
     winner = spec["experiment"][1]
     if winner.get("quantization", {}).get("mode") == "static":
         winner["quantization"]["calibration"] = {"path": spec["dataset"]["path"]}

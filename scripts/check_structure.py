@@ -14,8 +14,10 @@ from runner.spec.features import BACKENDS, SCENARIOS, TASKS
 GENERIC = ("engine", "worker", "launchers", "results", "data")
 # A released import path, the stored report's fields, and the CSV's columns.
 EXEMPT_FILES = ("worker/plugin.py", "results/operators.py", "results/columns.py")
-# The report's field `operators` and the module of its type; a variable that torch reads; a spelling of a split.
-EXEMPT_WORDS = re.compile(r'(report|results)\.operators|operators: OperatorResults|PYTORCH_NVML|"train", "training"')
+# An argument of Docker's; the report's field `operators` and the module of its type; a variable that torch reads; a spelling of a split.
+EXEMPT_WORDS = re.compile(
+    r'custom_context=|(report|results)\.operators|operators: OperatorResults|PYTORCH_NVML|"train", "training"'
+)
 # Generation is a part of the inference scenario, so it has no name in the registry.
 _NAMES = [*BACKENDS.built_in, *TASKS.built_in, *SCENARIOS.built_in, "onnx runtime", "generation", "prefill"]
 # A name also counts inside another, as in `print_operators`, and with a space or an underscore for its hyphen.

@@ -28,6 +28,7 @@ CONSTRAINTS = "requirements/constraints.txt"  # From ROOT, whose own path may ho
 SITE = Path(sysconfig.get_path("purelib"))
 # uv unpacks into its cache, and links from there. Here, that takes no second copy and none of the home folder's quota.
 UV_CACHE = Path(sys.prefix, "uv-cache")
+EXTRAS = "evaluate,retrieval,translation,summarization,speech,detection,dev"
 RUNTIMES = ("onnxruntime", "onnxruntime-gpu")
 PINS = dict(re.findall(r"^(\S+)==(\S+)", (ROOT / CONSTRAINTS).read_text(), re.MULTILINE))
 TORCH = PINS["torch"]
@@ -201,7 +202,7 @@ def install_all(runtime: str, build: str) -> None:
         sys.exit(1)
     installer = Installer()
     # OpenVINO's libraries go by name: its extra brings the CPU's onnxruntime, which would overwrite the GPU's.
-    wanted = ["--editable", f".[{runtime},evaluate,dev]", "openvino", "nncf"]
+    wanted = ["--editable", f".[{runtime},{EXTRAS}]", "openvino", "nncf"]
     if sys.platform == "linux":  # Only there is the default build for CUDA.
         if not torch_is_sound(build):
             if build == "cpu" and not installer.install_cpu_torch():
@@ -212,6 +213,10 @@ def install_all(runtime: str, build: str) -> None:
         wanted.append(f"torch=={version_of('torch')}")
     if not installer.install(*wanted):
         sys.exit(1)
+    # uv takes a version from the first index that has it, and a mirror may hold only the wheel without libsndfile. That
+    # one breaks the import of transformers too. pip looks at all indexes.
+    if version_of("soundfile") and not run("soundfile", quiet=True):
+        pip_install("--force-reinstall", "--no-deps", "soundfile")
 
 
 def main() -> None:

@@ -25,6 +25,8 @@ TORCH = "torch==2.13.0"
 CUDA_ONLY = re.compile(r"torch==|triton==|cuda-|nvidia-(?!ml-py)")
 # No worker imports these, so images leave them out.
 HOST_ONLY = ("docker", "plotly", "tomli-w")
+# Not `summarization`, whose library has no wheel.
+IN_EVERY_IMAGE = ("evaluate", "retrieval", "translation", "speech", "detection")
 STUBS = [stub["name"] for stub in PYPROJECT["tool"]["uv"]["dependency-metadata"]]
 
 Lock = dict[str, str]  # From `name==version` to its whole entry.
@@ -53,7 +55,7 @@ def renew_constraints(keep: bool) -> None:
 
 
 def hashed(*extras: str) -> Lock:
-    chosen = [f"--extra={extra}" for extra in (*extras, "evaluate")]
+    chosen = [f"--extra={extra}" for extra in (*extras, *IN_EVERY_IMAGE)]
     with tempfile.NamedTemporaryFile("w", suffix=".txt") as excluded:
         print(*HOST_ONLY, sep="\n", file=excluded, flush=True)
         limits = ("--constraints", CONSTRAINTS, "--excludes", excluded.name)

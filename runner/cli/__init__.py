@@ -19,6 +19,8 @@ COMMANDS = {
     "check": "Validate specs, and list their experiments.",
     "leaderboard": "Merge reports into a leaderboard.",
     "tune": "Find the fastest way to run a model within a quality budget.",
+    "export": "Write a measured model into a folder that runs by itself.",
+    "verify": "Check an exported folder, and replay its examples.",
     "submit": "Run specs on a Slurm cluster.",
     "compare": "Check a run for regressions against an earlier one.",
     "init": "Write a starter spec for a model.",

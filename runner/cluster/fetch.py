@@ -30,6 +30,7 @@ Inputs = dict[str, Any]
 def inputs_key(job: Job) -> str:
     """Jobs with the same key fetch the same, so a wide sweep fetches once for each model and backend."""
     fields = {"model", "revision", "no_weights", "onnx_file", "seed", "task", "scenario", "dataset", "launcher"}
+    fields |= {"base_model", "weights"}
     shared = job.model_dump(mode="json", include={*fields, "trust_remote_code", job.traits.own_table or ""})
     experiment = job.experiment
     # A service's keys say which file it reads, and which program it runs.

@@ -18,11 +18,12 @@ class Model(Record):
     """A fetched model. With `no_weights`, its folder may hold only the config."""
 
     name: str
-    folder: str
+    folder: str  # Empty where it has no config. For a module, `Describe` then makes one.
     revision: str | None  # The Hub commit.
     digest: str  # Changes whenever the content does.
     stamp: str = ""  # The sizes and dates of its local files when that digest was taken.
     weights: str | None = None  # The experiment's own file of weights, which takes the place of the folder's.
+    adapter: str | None = None  # The folder of a PEFT adapter. Until `Describe`, `folder` is that of its base.
     no_weights: bool = False
     trust_remote_code: bool = False
     seed: int = 0
@@ -35,6 +36,8 @@ class Model(Record):
     pad_id: int = 0
     max_length: int | None = None
     image_shape: list[int] = []  # Channels, height and width.
+    is_fixed: bool = False  # Whether no input has a length, though those of its task may.
+    built_digest: str | None = None  # Where the user's code builds it: of what came out, which no file tells.
 
 
 class Assignment(Record):

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from runner.contracts.context import Context
+from runner.contracts.shipped import Shipped
 from runner.contracts.signature import Array, Batch, Signature
+from runner.core.errors import UserError
 from runner.core.records import Artifact, Runtime
 
 
@@ -80,3 +82,11 @@ class Backend(ABC):
 
     @abstractmethod
     def load(self, artifact: Artifact, signature: Signature) -> Session: ...
+
+    def shipped(self, artifact: Artifact, signature: Signature) -> Shipped | None:
+        """What runs the artifact without evenbench in a folder that holds it. None if nothing does."""
+        return None
+
+    def triton_config(self, artifact: Artifact, signature: Signature) -> str:
+        """The `config.pbtxt` with which Triton Inference Server runs the artifact as `model.onnx`."""
+        raise UserError('a Triton repository is written only for backend = "onnxruntime"; leave out --triton')

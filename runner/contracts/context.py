@@ -14,6 +14,7 @@ from runner.core.records import Notice
 from runner.machine.pinning import usable_cores
 from runner.spec.input_files import require_same_model
 from runner.spec.model import Job
+from runner.spec.timing import Shape
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,16 @@ class Context:
     def model(self) -> Model:
         assert self.assignment.model, "the model is fetched first"
         return self.assignment.model
+
+    @property
+    def shapes(self) -> list[Shape]:
+        """Those that are timed."""
+        return self.job.shapes(self.model.task, is_fixed=self.model.is_fixed)
+
+    @property
+    def own_graph(self) -> Path | None:
+        """The ready ONNX file that the experiment runs, if it names one."""
+        return Path(self.job.onnx_file or str(self.model.weights)) if self.job.has_own_graph else None
 
     @property
     def encoded(self) -> Path:

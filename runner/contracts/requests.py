@@ -115,19 +115,6 @@ class Survey(Stage[Surveyed]):
 
 
 @dataclass
-class Shipment:
-    files: dict[str, str]  # The source of each name in the folder to ship.
-    labels: list[str] | None
-
-
-@dataclass
-class ListShipment(Stage[Shipment]):
-    """What it takes to use the artifact elsewhere: its files, the tokenizer or processor, and the label names."""
-
-    doing, deadline_s, module = "listing the files to ship", 600, "runner.worker.stages.shipment"
-
-
-@dataclass
 class Loaded:
     runtime: Runtime
     load_s: float | None  # None for a model that runs elsewhere.

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from runner.contracts.assignment import Model
 from runner.contracts.backend import Session
 from runner.contracts.context import Context
+from runner.contracts.shipped import Shipped
 from runner.contracts.signature import Batch, Signature
 from runner.core.errors import UserError
 from runner.core.records import Quality
@@ -25,6 +26,8 @@ class Task(ABC):
     """Only `describe` and `encode` may import transformers or datasets: the rest runs where torch must not load."""
 
     default_batch_size = 1
+    takes_own_score = False  # Whether `score` applies `dataset.score`.
+    sample_rows: Sequence[Mapping[str, Any]] = ()  # Made-up rows, on which an export is proven if there is no dataset.
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -62,6 +65,14 @@ class Task(ABC):
         known = {"input_ids": tokens, "attention_mask": mask}
         return {tensor.name: known.get(tensor.name, np.zeros(size, np.int64)) for tensor in self.signature().inputs}
 
+    def length_of(self, batch: Batch) -> int:
+        """The `sequence_length` of a batch; 1 where there is none."""
+        inputs = self.signature().inputs
+        places = (
+            (each.name, each.dynamic_axes.index("sequence")) for each in inputs if "sequence" in each.dynamic_axes
+        )
+        return max((batch[name].shape[axis] for name, axis in places), default=1)
+
     def training_targets(self, batch: Batch) -> Batch:
         """Seeded random labels for `batch`, under the keywords that `training_loss` takes."""
         raise UserError(f"the task {self.model.task} has no loss to train on; choose another `task` or `scenario`")
@@ -91,6 +102,24 @@ class Task(ABC):
     def label_names(self, encoded: Path) -> list[str] | None:
         """The name of each output, as `dataset.label_map` has it, to ship. None where outputs are not classes."""
         return None
+
+    def dataset_to_ship_from(self, folder: Path) -> Dataset | None:
+        """Whose settings and first examples are exported. Without one in the spec, it writes a sample into `folder`."""
+        if self.context.job.dataset or not self.sample_rows:
+            return self.context.job.dataset
+        return self.sample_dataset(folder, self.sample_rows)
+
+    def sample_dataset(self, folder: Path, rows: Sequence[Mapping[str, Any]], **keys: Any) -> Dataset:
+        (file := folder / "sample.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return Dataset(path=str(file), **keys)
+
+    def shipped(self, encoded: Path) -> Shipped | None:
+        """The script that goes from a raw input to its answer without evenbench. None if it has none."""
+        return None
+
+    def shipped_examples(self, session: Session, folder: Path, count: int) -> list[tuple[Any, Any]]:
+        """Some raw inputs of that script, each with its answer as it is scored. Files that they name go in `folder`."""
+        return []
 
     @abstractmethod
     def rows(self, encoded: Path, batch_size: int) -> Iterator[Batch]:

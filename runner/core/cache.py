@@ -87,6 +87,11 @@ def _seal(folder: Path, key: Mapping[str, Any], details: dict[str, Any]) -> None
     write_atomically(folder / MANIFEST, json.dumps({"key": key, "details": details, "files": files}, default=str))
 
 
+def is_intact(folder: Path) -> bool:
+    """Whether an entry still holds just what was made."""
+    return _intact(folder) is not None
+
+
 def _intact(folder: Path) -> Entry | None:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())

@@ -10,6 +10,7 @@ from runner.data.evaluate_modules import module_sources
 from runner.data.remote import CalibrationData, fetch_dataset
 from runner.spec.dataset import SOURCE_KEYS, Dataset
 from runner.spec.fields import is_local
+from runner.spec.input_files import function_files
 from runner.spec.model import Job
 
 
@@ -20,7 +21,9 @@ def fetch_data(context: Context, *, online: bool) -> str | None:
     if not context.job.dataset:
         return None
     digest = content_digest(context, context.job.dataset, online=online)
-    return digest_of_value([digest, *map(digest_of_path, module_sources(context, online=online))])
+    metrics = module_sources(context, online=online)
+    own = sorted(function_files(score.function)) if (score := context.job.dataset.score) else []
+    return digest_of_value([digest, *map(digest_of_path, [*metrics, *own])])
 
 
 def content_digest(context: Context, dataset: Dataset, *, online: bool = False) -> str:

@@ -10,6 +10,7 @@ from runner.core.errors import UserError
 from runner.data.conll import is_conll, read_conll
 from runner.data.delimited import read_delimited, read_lines
 from runner.data.json_files import read_json
+from runner.data.npz import read_npz
 from runner.data.table import ReadOptions, Row, Table
 from runner.data.text import text_file
 
@@ -26,6 +27,8 @@ def read_file(path: Path, reading: ReadOptions) -> Table:
     suffix = suffix_of(path)
     if suffix == ".parquet":
         return read_parquet(path)
+    if suffix == ".npz":
+        return read_npz(path)
     file = text_file(path, reading)
     if suffix in _JSON:
         return read_json(file, reading)

@@ -57,6 +57,7 @@ def _read_model_and_data(trial: Trial) -> None:
     trial.show("reading the model")
     assignment.model = worker.call(Describe(), assignment)
     trial.report.task = assignment.model.task
+    environment.model_digest = assignment.model.built_digest or environment.model_digest
     if trial.job.dataset or trial.job.experiment.calibration_rows():
         trial.show("encoding the data")
         encoded = worker.call(Encode(), assignment)

@@ -73,7 +73,7 @@ class Trial:
 
     @property
     def shapes(self) -> list[Shape]:
-        return self.job.shapes(self.report.task)
+        return self.job.shapes(self.report.task, is_fixed=bool((model := self.assignment.model) and model.is_fixed))
 
     @property
     def keeps_imports(self) -> bool:

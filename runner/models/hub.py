@@ -14,6 +14,7 @@ from runner.core.paths import hub_cache
 from runner.core.records import Notice
 from runner.models.snapshots import lacking, module_files, needs_weights, read_settings, settings_files, weight_files
 from runner.spec.model import Job
+from runner.spec.sources import ADAPTER_CONFIG, is_graph
 
 T = TypeVar("T")
 
@@ -62,17 +63,18 @@ def _download(name: str, job: Job, receipt: Path) -> Path:
             raise UserError(f"the weights of {name} are incomplete, as it has no {file}; name another revision")
         return Path(hf_hub_download(name, file, revision=info.sha))
 
-    if "config.json" not in present:
+    if not (anchor := next(filter(present.__contains__, ("config.json", ADAPTER_CONFIG)), None)):
         raise UserError(f"{name} has no config.json, so it is not a transformers model; name one that is")
     files = weight_files(present.__contains__, get) if weights else []
     if weights and not files:
         raise UserError(
             f"{name} has no PyTorch weights in model.safetensors, pytorch_model.bin or their shards; "
-            "name a model that has, or set no_weights = true"
+            + ("name one of its ONNX files in `file`" if any(map(is_graph, present)) else "name a model that has")
+            + ", or set no_weights = true"
         )
     files = [*settings_files(present), *module_files(present.__contains__, get, weights=weights), *files]
     write_atomically(receipt, json.dumps({str(file): file.stat().st_size for file in map(get, files)} | {_WHOLE: True}))
-    return get("config.json").parent
+    return get(anchor).parent
 
 
 def _cached_by_others(name: str, job: Job, receipt: Path) -> Path | None:

@@ -1,6 +1,7 @@
-"""Makes the transformers model that a backend runs, exports or trains."""
+"""Makes the PyTorch model that a backend runs, exports or trains."""
 
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,6 +11,9 @@ from runner.contracts.assignment import Model
 from runner.contracts.context import Context
 from runner.contracts.signature import Batch, Signature
 from runner.core.errors import UserError
+from runner.models.adapters import attach
+from runner.models.modules import load_module
+from runner.models.prepared import marker_of
 from runner.models.unused_libraries import import_bitsandbytes
 from runner.spec.heads import TASKS
 
@@ -35,6 +39,8 @@ def load_model(
     `folder` names a saved copy to load in its place. With `room`, it is sharded over those devices.
     """
     model = context.model
+    if not signature.auto_class:
+        return load_module(context, DTYPES[dtype], device)
     if folder not in (None, model.folder):
         model = model.model_copy(update={"folder": folder, "no_weights": False})
     _require_flash_attention(attention)
@@ -52,6 +58,8 @@ def load_model(
                 module = _trained(context, loader, model.folder, options | where)
     except (ValueError, OSError, ImportError) as error:
         raise _explain(error, model, attention) from error
+    if adapter := marker_of(model.folder).get("adapter"):
+        module = attach(module, Path(model.folder, adapter))
     if attention and (got := module.config._attn_implementation) != attention:
         raise UserError(f'for {model.name}, transformers replaces attention = "{attention}" by {got}; choose another')
     pad_id = getattr(module.config.get_text_config(), "pad_token_id", None)

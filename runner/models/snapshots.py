@@ -10,6 +10,7 @@ from typing import Any
 from runner.spec.features import TASKS
 from runner.spec.heads import MODULES, head_task
 from runner.spec.model import Job
+from runner.spec.sources import ADAPTER_CONFIG
 
 # Every file that a tokenizer of transformers can name, but for those that end in .json or .txt.
 VOCABULARIES = ("*.model", "tokenizer.model.*", "*.spm", "*.codes", "*.tokenizer", "*.tiktoken", "*.vocab", "*.bpe")
@@ -24,6 +25,7 @@ _SETTINGS = ("*.json", "*.txt", "*.jinja", "*.py", *VOCABULARIES)
 _TEMPLATES = "additional_chat_templates"
 # transformers reads the first that is there. A variant such as model.fp16.safetensors is read only on request.
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
+_ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 _EMBEDDING_TASK = "feature-extraction"
 
 Get = Callable[[str], Path]  # From a file's name in the repository to its place here. It may download the file.
@@ -38,11 +40,18 @@ def settings_files(present: Collection[str]) -> list[str]:
 
 def weight_files(has: Has, get: Get) -> list[str]:
     """The weights that transformers loads: one file, or an index and the shards that it names. Empty if none."""
+    if has(ADAPTER_CONFIG) and not any(map(has, _WEIGHTS)):
+        return list(filter(has, _ADAPTER_WEIGHTS))[:1]
     named = read_settings(get("config.json")).get("transformers_weights")
     first = next(filter(has, [named] if isinstance(named, str) else _WEIGHTS), None)
     if not first or not first.endswith(".index.json"):
         return [first] if first else []
     return [first, *sorted(set(read_settings(get(first)).get("weight_map", {}).values()))]
+
+
+def is_adapter(folder: Path) -> bool:
+    """Whether it holds a PEFT adapter, and no whole model."""
+    return (folder / ADAPTER_CONFIG).is_file() and not any((folder / name).is_file() for name in _WEIGHTS)
 
 
 def module_files(has: Has, get: Get, *, weights: bool) -> Iterator[str]:
@@ -62,7 +71,7 @@ def companion_files(model: Path, *, code: bool) -> dict[Path, Path]:
 
 def needs_weights(job: Job) -> bool:
     service = job.experiment.service()
-    return not (job.no_weights or job.onnx_file or (service and not service.reads_weights))
+    return not (job.no_weights or job.has_own_graph or (service and not service.reads_weights))
 
 
 def lacking(snapshot: Path, job: Job) -> list[str]:

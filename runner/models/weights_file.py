@@ -12,9 +12,8 @@ from runner.core.paths import hub_cache
 from runner.models.hub import ask_hub, receipt_for
 from runner.models.snapshots import read_settings
 from runner.spec.fields import is_local
-from runner.spec.input_files import shards_of
-
-_DESCRIBING = ("config.json", "tokenizer_config.json")
+from runner.spec.input_files import shards_of, weights_beside
+from runner.spec.sources import is_graph
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,9 @@ def fetch_weights(context: Context, name: str, *, online: bool) -> Weights:
             if not shard.is_file():
                 raise UserError(_missing(shard.name, str(path.parent), [file.name for file in path.parent.glob("*")]))
         folder = Path(str(job.model))
-        return Weights(path, None, is_local(str(job.model)) and not all((folder / n).is_file() for n in _DESCRIBING))
+        return Weights(
+            path, None, is_local(str(job.model)) and not all((folder / n).is_file() for n in _describing(name))
+        )
     source = job.experiment.model or str(job.model)
     revision = job.experiment.revision if job.experiment.model else job.revision
     receipt = receipt_for(context, [source, revision, name, str(hub_cache())])
@@ -44,8 +45,10 @@ def fetch_weights(context: Context, name: str, *, online: bool) -> Weights:
         if lacking := [shard for shard in shards_of(name) if shard not in present]:
             raise UserError(_missing(lacking[0], source, present))
         files = [Path(hf_hub_download(source, shard, revision=info.sha)) for shard in shards_of(name)]
+        beside = (str(Path(name).parent / file.name) for file in (weights_beside(files[0]) if is_graph(name) else ()))
+        files += [Path(hf_hub_download(source, each, revision=info.sha)) for each in beside if each in present]
         sizes = {str(file): file.stat().st_size for file in files}
-        found = {"commit": info.sha, "sizes": sizes, "is_alone": not set(_DESCRIBING) <= set(present)}
+        found = {"commit": info.sha, "sizes": sizes, "is_alone": not set(_describing(name)) <= set(present)}
         write_atomically(receipt, json.dumps(found))
         return found
 
@@ -79,6 +82,11 @@ def settings_in(context: Context, weights: Path, digest: str) -> Path:
         return {}
 
     return context.cache.get("described", {"weights": digest, **versions("transformers")}, make).folder
+
+
+def _describing(name: str) -> list[str]:
+    """A GGUF file holds a tokenizer, which a folder must improve on. An ONNX file may be for images."""
+    return ["config.json", *([] if is_graph(name) else ["tokenizer_config.json"])]
 
 
 def _missing(name: str, source: str, present: list[str]) -> str:

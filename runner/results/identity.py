@@ -33,9 +33,19 @@ _NOT_THE_EXPERIMENT = {"cpu_flags", "gpus", "image_id", "hardware"} | {
     "cpus", "platform", "launcher_reason", "isolation", "runtime", "base_image",
 }  # fmt: skip
 # Where the data lies, what is reported beside the score, and how the model is run on it.
-_NOT_THE_DATA = ("path", "revision", "metrics", "metric_options", "batch_size")
+_NOT_THE_DATA = ("path", "revision", "metrics", "metric_options", "batch_size", "score")
 # Keys of a job that an experiment may override, or that are its own.
-_OWN_KEYS = ("experiment", "device", "model", "revision", "onnx_file", "price_per_hour")
+_OWN_KEYS = (
+    "experiment",
+    "device",
+    "model",
+    "revision",
+    "onnx_file",
+    "price_per_hour",
+    "weights",
+    "base_model",
+    "task",
+)
 
 
 def fingerprint(report: Report) -> str:

@@ -13,7 +13,19 @@ from pydantic import (
     model_validator,
 )
 
-from runner.spec.fields import Amount, Count, Hyphenated, Location, Several, Table, Text, Whole, is_local
+from runner.spec.fields import (
+    Amount,
+    Count,
+    Function,
+    Hyphenated,
+    Location,
+    Lower,
+    Several,
+    Table,
+    Text,
+    Whole,
+    is_local,
+)
 from runner.spec.prompts import Pattern, Shots, Template, Verbatim
 
 # The keys that only some values of `scoring` take.
@@ -78,6 +90,18 @@ class Columns(Table):
         return {key: value for key, value in handler(self).items() if value is not None or key != "reference"}
 
 
+class OwnScore(Table):
+    """A metric of your own, which takes the place of the task's. It is the mean over the examples."""
+
+    function: Function = Field(
+        description="`file.py:function`, which takes one answer and its label, and gives a number."
+    )
+    higher_is_better: bool = Field(description="Which way is better.")
+    scale: Annotated[Literal["share", "amount"], Lower] = Field(
+        "share", description="A share lies between 0 and 1, and changes by points. An amount changes by percent."
+    )
+
+
 class Dataset(Table):
     """The data to score on. Leave it out to measure speed only."""
 
@@ -115,6 +139,10 @@ class Dataset(Table):
     metrics: Several[Location] = Field((), description="Further metrics: `evaluate` modules, by Hub id or folder.")
     metric_options: dict[str, dict[str, JsonValue]] = Field(
         {}, description="Keyword arguments for an `evaluate` module, under the last part of its name."
+    )
+    score: OwnScore | None = Field(None, description="Score by a function of your own.")
+    tolerance: Amount | None = Field(
+        None, gt=0, description="For `custom`: outputs agree within this share of their spread. Default: 0.05."
     )
     batch_size: Count | None = Field(None, description="Rows per batch while scoring. Default: the task's.")
     max_length: Count | None = Field(None, description="Tokens per example or window. Default: the task's.")
@@ -172,7 +200,7 @@ class Dataset(Table):
     @model_serializer(mode="wrap")
     def _without_unset_prompting(self, handler: SerializerFunctionWrapHandler) -> Any:
         """Fingerprints hash this, and those of specs that are older than these keys must stay as they were."""
-        later = {"scoring", *_PROMPTING_KEYS}
+        later = {"scoring", "score", "tolerance", *_PROMPTING_KEYS}
         return {key: value for key, value in handler(self).items() if value is not None or key not in later}
 
     @model_validator(mode="after")

@@ -16,6 +16,7 @@ from runner.spec.fields import (
     Integer,
     Location,
     Lower,
+    ModelLocation,
     Table,
     Text,
     existing_path,
@@ -45,7 +46,7 @@ class Experiment(Table):
 
     backend: Annotated[str, Lower] = Field(description="The library that runs the model.")
     name: Text | None = Field(None, max_length=200, description="Its name in reports. Default: the backend's.")
-    model: Location | None = Field(None, description="Another model than the spec's: a Hub id, folder or `.onnx` file.")
+    model: ModelLocation | None = Field(None, description="Another model than the spec's, of any kind that it takes.")
     revision: Text | None = Field(None, description="The revision of this experiment's model.")
     device: Device | None = Field(None, description="Another device than the spec's.")
     only_on: Annotated[Literal["cpu", "cuda"], Lower] | None = Field(
@@ -109,6 +110,10 @@ class Experiment(Table):
     def weights_file(self) -> str | None:
         """A file that holds its weights: a path, or a name in the repository or folder of its model."""
         return None
+
+    def merges_adapter(self) -> bool:
+        """Whether a PEFT adapter is merged into the weights of its base."""
+        return True
 
     def variations(self) -> Sequence["TuningRecipe"]:
         """What `tune` tries besides, by changing these options."""

@@ -35,6 +35,7 @@ TASKS = Registry(
         "text-generation": "runner.tasks.text_generation.traits:TextGenerationTraits",
         "image-classification": "runner.tasks.image_classification.traits:ImageClassificationTraits",
         "feature-extraction": "runner.tasks.feature_extraction.traits:FeatureExtractionTraits",
+        "custom": "runner.tasks.custom.traits:CustomTraits",
     },
 )
 SCENARIOS = Registry(

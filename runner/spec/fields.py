@@ -9,11 +9,13 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 
+from runner.core.user_code import split_function
+
 T = TypeVar("T")
 
 _DTYPES = {"float32": "fp32", "f32": "fp32", "float16": "fp16", "f16": "fp16", "half": "fp16", "bfloat16": "bf16"}
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
-_FILE_SUFFIX = re.compile(r"\.(csv|tsv|txt|jsonl?|ndjson|parquet|conll|onnx|py|gz)$", re.IGNORECASE)
+_FILE_SUFFIX = re.compile(r"\.(csv|tsv|txt|jsonl?|ndjson|parquet|conll|npz|onnx|pt2|py|gz)$", re.IGNORECASE)
 
 
 def clean_key(key: object) -> str:
@@ -112,6 +114,44 @@ def existing_path(text: str, info: ValidationInfo) -> str:
     return location
 
 
+def _object_as_text(value: Any) -> Any:
+    if not callable(value):
+        return _path_as_text(value)
+    from runner.core.python_objects import as_location
+
+    return as_location(value)
+
+
+def _locate_function(text: str, info: ValidationInfo) -> str:
+    if not (parts := split_function(text)):
+        raise ValueError(f'must name a file and a function in it, as in "file.py:function", not {text!r}')
+    if isinstance(origin := info.context, Origin) and text in origin.typed and parts[0].exists():
+        return f"{parts[0].absolute()}:{parts[1]}"
+    return f"{existing_path(f'./{parts[0]}' if parts[0].parts[0] not in '/~' else str(parts[0]), info)}:{parts[1]}"
+
+
+def _locate_model(text: str, info: ValidationInfo) -> str:
+    if re.search(r"\.py(:.*)?$", text):
+        return _locate_function(text, info)
+    location = _locate(text, info)
+    if is_local(location) and location.lower().endswith((".pt", ".pth", ".ckpt", ".safetensors")):
+        raise ValueError(
+            'holds only weights; name what builds the module, as in "file.py:build", and this in `weights`'
+        )
+    return location
+
+
+def beside_spec(name: str, info: ValidationInfo) -> str:
+    """An absolute path if there is such a file, or if `name` can only be a path. Else `name` as it is."""
+    try:
+        path = existing_path(name, info)
+    except ValueError:
+        if name.startswith(("./", "../", "~/")):
+            raise
+        return name
+    return path if name.startswith(".") or Path(path).is_file() else name
+
+
 def is_local(location: str) -> bool:
     """Whether a validated location is a path, and not a Hub id or a URL."""
     return location.startswith("/")
@@ -131,3 +171,6 @@ Dtype = Annotated[Literal["fp32", "fp16", "bf16"], BeforeValidator(_dtype)]
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d{1,3})?)$"), Lower]
 Location = Annotated[Text, BeforeValidator(_path_as_text), AfterValidator(_locate)]
 LocalPath = Annotated[Text, BeforeValidator(_path_as_text), AfterValidator(existing_path)]
+Function = Annotated[Text, BeforeValidator(_object_as_text), AfterValidator(_locate_function)]
+ModelLocation = Annotated[Text, BeforeValidator(_object_as_text), AfterValidator(_locate_model)]
+WeightsFile = Annotated[Text, BeforeValidator(_path_as_text), AfterValidator(beside_spec)]

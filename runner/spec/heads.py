@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from runner.spec import features
+from runner.spec.sources import CUSTOM_TASK
 from runner.spec.task import Config, architectures
 
 MODULES = "modules.json"
-TASKS = ", ".join(features.TASKS.built_in)
+TASKS = ", ".join(task for task in features.TASKS.built_in if task != CUSTOM_TASK)  # Those of transformers models.
 
 # What no task gives or takes, and the keys that only the config of a model that needs it has.
 _OTHER_INPUTS = {
@@ -30,6 +31,10 @@ def task_of(config: Config, folder: Path, *, scored: bool = True) -> str | None:
     claimed = (task for task, traits in features.TASKS.ours().items() if traits.claims(config, folder))
     task = next(claimed, None) or head_task(config)
     return None if not task or misfit(config, task, scored=scored) else task
+
+
+def task_without_config() -> str:
+    return CUSTOM_TASK
 
 
 def head_task(config: Config) -> str | None:

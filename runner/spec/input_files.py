@@ -9,7 +9,8 @@ from pathlib import Path
 
 from runner.core.errors import UserError
 from runner.core.files import digest_of_files, stamp_of_files, visible_files
-from runner.core.user_code import imported_by
+from runner.core.python_objects import PICKLED
+from runner.core.user_code import code_files, imported_by, split_function
 from runner.spec.features import BACKENDS, SCENARIOS, TASKS
 from runner.spec.fields import is_local
 from runner.spec.model import Job
@@ -35,17 +36,33 @@ _EXTERNAL_DATA = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?)([\x00-\x7f])")
 def model_files(job: Job) -> list[Path]:
     """The files of a local model, with the code that it imports, and the user's own graph with its data."""
     files = []
-    if job.model and is_local(job.model):
+    if job.source != "transformers":
+        files = [*function_files(str(job.model)), *map(Path, filter(None, [job.weights]))]
+    elif job.model and is_local(job.model):
         files = _read_by_libraries(Path(job.model))
         if job.trust_remote_code or job.experiment.backend not in BACKENDS.built_in:
             files += _open_to_code(job, Path(job.model))
         if job.no_weights:
             files = [file for file in files if not _WEIGHTS.fullmatch(file.name)]
-    if job.onnx_file and (graph := Path(job.onnx_file)).is_file():
-        files += [graph, *filter(Path.is_file, _external_data(graph, stamp_of_files([graph])))]
+    if base := job.local_base:
+        files += _read_by_libraries(Path(base))
+    if (graph := Path(job.onnx_file or job.local_weights or "")).is_file() and job.has_own_graph:
+        files += [graph, *filter(Path.is_file, weights_beside(graph))]
     if weights := job.local_weights:
         files += filter(Path.is_file, map(weights.with_name, shards_of(weights.name)))
     return files
+
+
+def function_files(location: str) -> list[Path]:
+    """The code of `file.py:function`, with the object that it stands for, if any. Else the file itself."""
+    if not (function := split_function(location)):
+        return [Path(location)]
+    return [*code_files(function[0]), *filter(Path.is_file, [function[0].with_name(PICKLED)])]
+
+
+def weights_beside(graph: Path) -> list[Path]:
+    """The other files that an ONNX file names."""
+    return _external_data(graph, stamp_of_files([graph]))
 
 
 def shards_of(name: str) -> list[str]:
@@ -93,7 +110,7 @@ def own_files(job: Job) -> list[Path]:
     roots += map(Path, job.traits.local_paths(job))
     roots += BACKENDS.plugin_paths(job.experiment.backend) + SCENARIOS.plugin_paths(job.scenario)
     roots += TASKS.plugin_paths(job.task) if job.task else []
-    files = []
+    files = function_files(job.dataset.score.function) if job.dataset and job.dataset.score else []
     for root in roots:
         found = visible_files(root)
         files += found + imported_by(found, root)

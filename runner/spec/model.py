@@ -8,19 +8,27 @@ from pydantic import Field, model_validator
 from runner.spec.dataset import Dataset
 from runner.spec.experiment import Experiment
 from runner.spec.features import SCENARIOS, TASKS, AnyExperiment, ScenarioName, TaskName
-from runner.spec.fields import Amount, Device, Location, Table, Text, Whole, is_local
+from runner.spec.fields import Amount, Device, LocalPath, Location, ModelLocation, Table, Text, Whole, is_local
 from runner.spec.gate import Gate
+from runner.spec.inputs import Input
 from runner.spec.launcher import Launcher
 from runner.spec.operators import Operators
 from runner.spec.scenario import ScenarioTraits
 from runner.spec.serving import Serving
+from runner.spec.sources import CUSTOM_TASK, Source, base_of, config_folder, is_graph, readable_for, source_of
 from runner.spec.timing import Shape, Timing
 
 
 class Subject(Table):
     """What is measured, and where."""
 
-    model: Location | None = Field(None, description="A Hub id or a folder. Required, except for operators.")
+    model: ModelLocation | None = Field(
+        None,
+        description="A Hub id, a folder, `file.py:function`, or a `.pt2` or `.onnx` file. Operators need none.",
+    )
+    inputs: dict[str, Input] = Field({}, max_length=64, description="For the task `custom`: its tensors, by name.")
+    weights: LocalPath | None = Field(None, description="For `file.py:function`: a state dict to load into the module.")
+    base_model: Location | None = Field(None, description="For a PEFT adapter: another base than the one it names.")
     revision: Text | None = Field(None, description="A branch, tag or commit of a Hub model.")
     task: TaskName | None = Field(None, description="Inferred from the model if left out.")
     device: Device = Field("auto", description="`auto`, `cpu`, `cuda` or `cuda:N`.")
@@ -58,9 +66,10 @@ class Common(Subject):
         """Whether the scenario and the task both generate. `timing.generate` may still turn that off."""
         return self.traits.generates and task is not None and TASKS[task].generates
 
-    def shapes(self, task: str | None) -> list[Shape]:
-        """The shapes to time. `task` is the model's, or None while that is not known."""
-        return self.timing.shapes(generates=bool(self.timing.new_tokens) or self.generates(task), task=task)
+    def shapes(self, task: str | None, *, is_fixed: bool = False) -> list[Shape]:
+        """The shapes to time. `task` is the model's, or None while that is not known. `is_fixed` drops the lengths."""
+        generates = bool(self.timing.new_tokens) or self.generates(task)
+        return self.timing.shapes(generates=generates, task=task, is_fixed=is_fixed)
 
 
 class Job(Common):
@@ -73,6 +82,26 @@ class Job(Common):
     def ranks(self) -> int:
         """How many processes hold the model."""
         return self.experiment.gpus if self.traits.implementation_with_ranks else 1
+
+    @property
+    def source(self) -> Source:
+        return source_of(self.model)
+
+    @property
+    def has_own_graph(self) -> bool:
+        """Whether it runs a ready ONNX file, from this machine or from the Hub."""
+        return bool(self.onnx_file) or is_graph(self.experiment.weights_file())
+
+    @property
+    def ignores_config(self) -> bool:
+        """Whether its model is known only by its tensors."""
+        return self.task == CUSTOM_TASK and (self.source != "transformers" or self.has_own_graph)
+
+    @property
+    def local_base(self) -> str | None:
+        """The folder of an adapter's base model, unless that lies on the Hub."""
+        base = self.base_model or (base_of(Path(self.model)) if self.model and is_local(self.model) else None)
+        return base if base and is_local(base) else None
 
     @property
     def remote(self) -> str | None:
@@ -105,7 +134,9 @@ class Job(Common):
         """What a container must be able to read. A trace is not among them, as the host reads it."""
         data = [self.dataset.path, *self.dataset.metrics] if self.dataset else []
         data += [shots.path] if self.dataset and (shots := self.dataset.shot_rows()) else []
+        data += [self.dataset.score.function] if self.dataset and self.dataset.score else []
         paths = [*filter(is_local, data), *self.experiment.local_paths(), *filter(is_local, [self.model or ""])]
+        paths = [*map(readable_for, paths), *filter(None, [self.weights, self.local_base])]
         paths += self.traits.local_paths(self)
         if file := self.onnx_file or self.local_weights:
             paths.append(str(Path(file).parent))  # More of its weights may lie beside it.
@@ -120,15 +151,21 @@ class Spec(Common):
 
     def job(self, experiment: Experiment) -> Job:
         shared = {key: getattr(self, key) for key in Common.model_fields}
-        onnx_file = experiment.model if (experiment.model or "").lower().endswith(".onnx") else None
-        if onnx_file and (Path(onnx_file).parent / "config.json").is_file():
-            shared |= {"model": str(Path(onnx_file).parent), "revision": None}
-        elif experiment.model and not (onnx_file or self._describes_file_of(experiment)):
+        named = experiment.model or (None if experiment.weights_file() else self.model)
+        onnx_file = named if is_graph(named) else None
+        if onnx_file and self.task != CUSTOM_TASK and (folder := config_folder(onnx_file)):
+            shared |= {"model": folder, "revision": None}
+        elif onnx_file:
+            shared["model"] = self.model or onnx_file
+        elif experiment.model and not self._describes_file_of(experiment):
             shared |= {"model": experiment.model, "revision": None}
+            # Those of the spec's own model.
+            shared |= {"weights": None, "base_model": None} if self.model and experiment.model != self.model else {}
         elif not self.model and is_local(file := experiment.weights_file() or ""):
             shared["model"] = str(Path(file).parent)
         if not self._describes_file_of(experiment):
             shared["revision"] = experiment.revision or shared["revision"]
+        shared["task"] = self.task or (None if source_of(shared["model"]) == "transformers" else CUSTOM_TASK)
         shared["device"] = experiment.device or self.device
         shared["price_per_hour"] = experiment.price_per_hour or self.price_per_hour
         if experiment.gate:

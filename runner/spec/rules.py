@@ -7,6 +7,7 @@ from runner.spec.experiment import Options
 from runner.spec.features import BACKENDS, SCENARIOS, TASKS
 from runner.spec.fields import is_local
 from runner.spec.model import Job, Spec
+from runner.spec.sources import CUSTOM_TASK
 
 MAX_SHAPES = 1000
 
@@ -17,8 +18,8 @@ def faults(spec: Spec) -> Iterator[str]:
     yield from _timing_faults(spec)
     if spec.no_weights and spec.dataset:
         yield "no_weights cannot be combined with [dataset], as random weights have no quality to score; remove one"
-    if (spec.model or "").lower().endswith(".onnx"):
-        yield "`model` gives the tokenizer and the labels; name the .onnx file as the `model` of an [[experiment]]"
+    if spec.weights and all(spec.job(experiment).source != "function" for experiment in spec.experiment):
+        yield '`weights` is for model = "file.py:function"; remove it'
     for experiment in spec.experiment:
         yield from (f"experiment `{experiment.label}`: {fault}" for fault in _job_faults(spec.job(experiment)))
 
@@ -92,7 +93,7 @@ def _job_faults(job: Job) -> Iterator[str]:
     experiment = job.experiment
     yield from _gate_faults(job)
     if job.revision and job.model and is_local(job.model):
-        yield f"`revision` is for Hub models, and {job.model} is a folder; remove it"
+        yield f"`revision` is for Hub models, and {job.model} is on this machine; remove it"
     if not job.model and job.traits.needs_model:
         yield 'there is no model; add model = "..." (a Hub id or a folder) at the top of the file'
     backend, needed = BACKENDS[experiment.backend], job.traits.capability
@@ -101,6 +102,8 @@ def _job_faults(job: Job) -> Iterator[str]:
         yield f'scenario = "{job.scenario}" runs only on backend = {" or ".join(able)}'
     yield from job.traits.job_faults(job)
     yield from _gpus_faults(job)
+    yield from _source_faults(job)
+    yield from filter(None, [job.task and key_of_another_task(job, job.task)])
     if job.onnx_file and not backend.reads_onnx:
         able = _backends_that(lambda other: other.reads_onnx)
         yield f"{backend.__name__} cannot run an .onnx file; use backend = {able[0]}"
@@ -112,6 +115,35 @@ def _job_faults(job: Job) -> Iterator[str]:
         yield refusal
     if refusal := experiment.job_refusal(job, job.task) or (job.task and job.traits.task_refusal(job, job.task)):
         yield refusal
+
+
+def key_of_another_task(job: Job, task: str) -> str | None:
+    """The fault of a key in [dataset] that this task would ignore."""
+    homes: dict[str, list[str]] = {}
+    for name, traits in TASKS.ours().items():
+        for key in traits.own_keys:
+            homes.setdefault(key, []).append(name)
+    for key, names in homes.items() if job.dataset and not job.dataset.scoring else ():
+        if getattr(job.dataset, key) is not None and key not in TASKS[task].own_keys:
+            return f"dataset.{key} is for {' and '.join(names)}, and this is {task}; remove it"
+    return None
+
+
+def _source_faults(job: Job) -> Iterator[str]:
+    if job.source == "transformers":
+        if job.inputs and job.task != CUSTOM_TASK:
+            yield f'`inputs` is for task = "{CUSTOM_TASK}", and a transformers model tells its own; remove it'
+        return
+    if job.task != CUSTOM_TASK:
+        yield f'{job.model} has no config.json, and so no task but "{CUSTOM_TASK}"; remove `task`'
+    if job.experiment.service():
+        yield f'backend = "{job.experiment.backend}" runs only language models; choose another'
+    if job.no_weights:
+        yield "no_weights is for transformers models, and yours brings its own weights; remove it"
+    if job.source == "program" and not job.trust_remote_code:
+        yield "a .pt2 file can hold code that runs as it loads; if you trust it, set trust_remote_code = true"
+    if job.source == "program" and job.traits.capability == "backward":
+        yield 'a .pt2 file is fixed in the mode that it was exported in; to train, name "file.py:function"'
 
 
 def _gpus_faults(job: Job) -> Iterator[str]:

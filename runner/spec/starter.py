@@ -18,7 +18,7 @@ name = "ort"
 backend = "onnxruntime"
 # sweep = { threads = [1, 2] }  # One experiment for each value.
 """
-_DYNAMIC_INT8 = """
+DYNAMIC_INT8 = """
 [[experiment]]
 name = "ort-int8"
 backend = "onnxruntime"
@@ -45,14 +45,21 @@ _STATIC_INT8 = """
 # quantization = { mode = "static", calibration = { path = "other-images" } }
 # only_on = "cpu"
 """
-_FP16 = """
+_UNMERGED = """
+[[experiment]]  # The others merge the adapter into the weights of its base.
+name = "pytorch-unmerged"
+backend = "pytorch"
+merge_adapter = false
+"""
+
+FP16 = """
 [[experiment]]
 name = "ort-fp16"
 backend = "onnxruntime"
 dtype = "fp16"
 only_on = "cuda"  # Left out on a CPU.
 """
-_GATE = """
+GATE = """
 # Limits for CI. The exit code is 3 when a candidate misses one.
 [gate]
 strict = true  # A limit that the measurements leave undecided counts as missed.
@@ -61,34 +68,45 @@ strict = true  # A limit that the measurements leave undecided counts as missed.
 """
 
 
-def starter(model: str, task: str | None, config: Config, *, dataset: str | None, schema: str | None) -> str:
+def starter(
+    model: str, task: str | None, config: Config, *, dataset: str | None, schema: str | None, is_adapter: bool = False
+) -> str:
     """`config` is the model's config.json. Where that could not be read it is empty, and there is no task."""
     traits = TASKS[task] if task else TaskTraits
     lines = [
         *([f"#:schema {schema}"] if schema else []),
         "# `runner check` validates this file, and `runner run` runs it.",
         "",
-        f"model = {_quoted(model)}  # A Hub id, or a folder relative to this file.",
+        f"model = {quoted(model)}  # A Hub id, or a folder relative to this file.",
         f'task = "{task}"' if task else f'# task = "{_EXAMPLE_TASK}"  # Inferred from the model if left out.',
         'device = "auto"  # auto, cpu, cuda or cuda:N',
         "",
-        *_dataset(dataset, traits),
+        *dataset_lines(dataset, traits),
         "",
-        *_timing(traits, config),
+        *timing_lines(traits, config),
     ]
-    int8 = _WEIGHT_ONLY if traits.generates else _STATIC_INT8 if is_convolutional(traits, config) else _DYNAMIC_INT8
-    return "\n".join(lines) + "\n" + _EXPERIMENTS + int8 + _FP16 + fast_paths(traits, config) + _GATE
+    int8 = _WEIGHT_ONLY if traits.generates else _STATIC_INT8 if is_convolutional(traits, config) else DYNAMIC_INT8
+    return (
+        "\n".join(lines)
+        + "\n"
+        + _EXPERIMENTS
+        + _UNMERGED * is_adapter
+        + int8
+        + FP16
+        + fast_paths(traits, config)
+        + GATE
+    )
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def _dataset(dataset: str | None, traits: type[TaskTraits]) -> list[str]:
-    required = ["[dataset]", f"path = {_quoted(dataset or 'data.csv')}  # A Hub id, a folder or a file."]
+def dataset_lines(dataset: str | None, traits: type[TaskTraits]) -> list[str]:
+    required = ["[dataset]", f"path = {quoted(dataset or traits.example_data)}  # A Hub id, a folder or a file."]
     required.append("limit = 1000  # Score so many rows only. More give a narrower interval.")
     if not traits.reads_text:
-        required.append("shuffle = true  # Images are often sorted by class, so the first would not stand for all.")
+        required.append("shuffle = true  # Rows are often sorted by class, so the first would not stand for all.")
     optional = ['# split = "validation"']
     if traits.example_columns:
         optional.append(f"# columns = {traits.example_columns}  # Inferred where that is unambiguous.")
@@ -97,7 +115,7 @@ def _dataset(dataset: str | None, traits: type[TaskTraits]) -> list[str]:
     return ["# Without a dataset, only speed and memory are measured.", *(f"# {line}" for line in required), *optional]
 
 
-def _timing(traits: type[TaskTraits], config: Config) -> list[str]:
+def timing_lines(traits: type[TaskTraits], config: Config) -> list[str]:
     limit = config.get("max_position_embeddings") or config.get("n_positions")
     room = limit - 2 if isinstance(limit, int) and limit > 3 else 128  # Some models cannot use two of their positions.
     if traits.generates:

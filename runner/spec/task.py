@@ -14,10 +14,13 @@ class TaskTraits:
     scorings: ClassVar[Mapping[str, str]] = {}  # The `implementation` for each `dataset.scoring` that it takes.
     generates: ClassVar[bool] = False  # Whether inference times a generation, and not one forward pass.
     reads_text: ClassVar[bool] = True  # Whether its inputs are tokens, and so have a `sequence_length`.
+    may_have_length: ClassVar[bool] = False  # Or else, whether its model says if they have one.
     # How the class names of its transformers models end. A task that lists none takes a model with any head.
     heads: ClassVar[tuple[str, ...]] = ()
     # Whether people put another task's head on such a model, and leave its config naming this one.
     head_is_often_replaced: ClassVar[bool] = False
+    own_keys: ClassVar[tuple[str, ...]] = ()  # The keys of [dataset] that most tasks refuse, and that it reads.
+    example_data: ClassVar[str] = "data.csv"  # A value for `dataset.path`, which `runner init` shows.
     example_columns: ClassVar[str] = ""  # A value for `dataset.columns`, which `runner init` shows.
 
     @classmethod

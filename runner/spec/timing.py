@@ -47,7 +47,7 @@ class Timing(Table):
 
     batch_size: Several[Count] = Field((1,), min_length=1, description="Rows per call.")
     sequence_length: Several[Length] = Field(
-        DEFAULT_LENGTHS, min_length=1, description='Tokens per row, or `"dataset"` for the real rows. Not for images.'
+        DEFAULT_LENGTHS, min_length=1, description='Tokens per row, or `"dataset"` for the real rows.'
     )
     new_tokens: Several[Count] | None = Field(
         None,
@@ -72,23 +72,28 @@ class Timing(Table):
     def limit_s(self) -> float:
         return DEFAULT_MAX_SECONDS if self.max_seconds is None else self.max_seconds
 
-    def shapes(self, *, generates: bool, task: str | None = None) -> list[Shape]:
+    def shapes(self, *, generates: bool, task: str | None = None, is_fixed: bool = False) -> list[Shape]:
         """The shapes, smallest first, as a process keeps the memory that a larger one made it take."""
         if self.seconds == 0:
             return []
         new_tokens = (self.new_tokens or (DEFAULT_NEW_TOKENS,)) if generates and self.generate else (None,)
-        lengths = self.sequence_length if _reads_text(task) else (None,)
+        has_length = _has_length(task) and not is_fixed
+        lengths = [each if has_length or each == "dataset" else None for each in self.sequence_length]
         sizes = dict.fromkeys(product(self.batch_size, lengths, new_tokens))
         return sorted((Shape(batch_size=b, sequence_length=s, new_tokens=n) for b, s, n in sizes), key=_tokens)
 
-    def refusal(self, task: str | None) -> str | None:
-        if not _reads_text(task) and self.sequence_length != DEFAULT_LENGTHS:
-            return "timing.sequence_length is for texts, and the model's processor sizes the images; remove it"
+    def refusal(self, task: str | None, *, is_fixed: bool = False) -> str | None:
+        if self.sequence_length in (DEFAULT_LENGTHS, ("dataset",)):
+            return None
+        if is_fixed:
+            return 'timing.sequence_length needs an input with a "sequence" axis; give one in `inputs`, or remove it'
+        if not _has_length(task):
+            return "timing.sequence_length is for texts, and the model's processor sizes its inputs; remove it"
         return None
 
 
-def _reads_text(task: str | None) -> bool:
-    return task is None or TASKS[task].reads_text
+def _has_length(task: str | None) -> bool:
+    return task is None or TASKS[task].reads_text or TASKS[task].may_have_length
 
 
 def _tokens(shape: Shape) -> tuple[bool, int]:

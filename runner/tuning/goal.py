@@ -11,6 +11,7 @@ from runner.results.report import Report
 
 MOST_EXAMPLES = 10**7
 _GROWTH = 1.02
+_FAR_OFF = 0.1
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,13 @@ class Goal:
     def is_ruled_out(self, loss: Loss) -> bool:
         """More rows would not save it."""
         return self._decide(loss).verdict == "not good"
+
+    def is_far_off(self, loss: Loss) -> bool:
+        """Even the kind end of an interval lies so far beyond the budget that no small change would save it."""
+        drop, agreement = (loss.drop.low if loss.drop else None), (loss.agreement.high if loss.agreement else None)
+        if drop is not None and self.max_score_drop is not None:
+            return drop > self.max_score_drop + _FAR_OFF
+        return agreement is not None and agreement < (self.min_agreement or 0) - 2 * _FAR_OFF
 
     def objection(self, loss: Loss) -> str | None:
         """Why it does not qualify; None if it does."""

@@ -11,7 +11,7 @@ from pkgutil import resolve_name
 from statistics import fmean
 from typing import Literal
 
-from runner.contracts.requests import Encode, ListShipment, Preload, Shipment, Survey, Versions
+from runner.contracts.requests import Encode, Preload, Survey, Versions
 from runner.engine.bench import Bench
 from runner.engine.identify import identify
 from runner.engine.placement import Placed
@@ -62,7 +62,6 @@ class Measurer:
     def __init__(self, baseline: Job, place: Place, context: ComparisonContext, deadline: Deadline) -> None:
         assert baseline.dataset
         self.search_rows, self.held_out_rows = halves(baseline.dataset)
-        self.shipments: dict[str, Shipment] = {}  # By label: what to ship beside the artifact.
         self.scored: dict[str, Experiment] = {}  # By label: as it was scored, its calibration rows settled.
         self.calibrates_on_search_rows = False
         self._place, self._deadline = place, deadline
@@ -151,19 +150,17 @@ class Measurer:
 
     def score(self, recipe: Recipe) -> Loss:
         with self._working_on(recipe) as trial:
-            loss = self._score(trial, self.search_rows)
-            self.shipments[trial.name] = trial.worker.call(ListShipment(), trial.assignment)
-            return loss
+            return self._score(trial, self.search_rows)
 
-    def rank(self, recipe: Recipe) -> list[str]:
-        """The layers that it quantizes, the most harmful first."""
+    def rank(self, recipe: Recipe) -> dict[str, float]:
+        """The layers that it quantizes, each with the error that it causes, the most harmful first."""
         ranker = recipe.for_ranking()
         request = BACKENDS[ranker.backend].ranking_request
         assert request, "a backend that ranks layers names its request"
         self._close_candidate()
         try:
             with self._working_on(ranker, build=False) as trial:
-                return [name for name, _ in trial.worker.call(resolve_name(request)(), trial.assignment)]
+                return dict(trial.worker.call(resolve_name(request)(), trial.assignment))
         finally:
             self._close_candidate()
 

@@ -11,10 +11,11 @@ from runner.core.errors import UserError
 from runner.machine import cpus, gpus
 from runner.spec.experiment import CalibrationRows, Experiment
 from runner.spec.features import BACKENDS, options_of
+from runner.spec.sources import is_graph
 
 Tables = dict[str, Any]
 
-_INHERITED = ("model", "revision", "device", "threads", "timeout", "align_weights")
+_INHERITED = ("model", "file", "revision", "device", "threads", "timeout", "align_weights")
 _NOT_OF_THE_RECIPE = {"name", "only_on", "gate", "timeout"}
 _BF16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
 _AMPERE = 8
@@ -58,6 +59,15 @@ class Recipe:
     def can_exclude(self) -> bool:
         quantization = getattr(self.experiment(), "quantization", None)
         return bool(BACKENDS[self.backend].layers_ranked_by) and hasattr(quantization, "exclude")
+
+    @property
+    def family(self) -> tuple[str, ...] | None:
+        """Equal for the recipes that round the same model in the same way. None for one that does not quantize."""
+        quantization = self.table.get("quantization")
+        return quantization and (
+            self.backend,
+            *(repr(self.table.get(key)) for key in ("model", "file", "quantization")),
+        )
 
     def suits(self, task: str | None) -> bool:
         """Whether it is worth trying for `task` without being asked for."""
@@ -126,15 +136,15 @@ def _built_in(experiments: Sequence[Experiment], device: Device) -> Iterator[tup
             }
             yield Recipe(f"{own.label}-{change.name}", table), None
     baseline = Recipe.of(experiments[0]).table
-    if experiments[0].weights_file():  # Its `model` only holds that file.
-        baseline = {key: value for key, value in baseline.items() if key not in ("model", "revision")}
+    if (file := experiments[0].weights_file()) and not is_graph(file):  # Its `model` only holds that file.
+        baseline = {key: value for key, value in baseline.items() if key not in ("model", "file", "revision")}
     rows = next(filter(None, map(_rows_of, experiments)), None)
     backends = BACKENDS.ours().items()
     offers = [(name, offer) for name, backend in backends for offer in backend.tuning_recipes.get(device.kind, ())]
     for backend, offer in sorted(offers, key=lambda pair: pair[1].order):
         table = {"backend": backend, **_inherited(baseline, backend), **offer.options}
         recipe = Recipe(f"{backend}-{offer.name}", table, (), offer.last_resort, offer.only_task, offer.except_tasks)
-        misfit = _misfit(recipe, device)
+        misfit = _misfit(recipe, device, is_graph(baseline.get("file") or baseline.get("model")))
         calibrates = rows and not misfit and recipe.experiment().calibration_rows()
         yield recipe.calibrated_on(rows) if rows and calibrates else recipe, misfit
 
@@ -143,11 +153,11 @@ def _inherited(table: Tables, backend: str) -> Tables:
     return {key: table[key] for key in _INHERITED if key in table and key in BACKENDS[backend].model_fields}
 
 
-def _misfit(recipe: Recipe, device: Device) -> str | None:
+def _misfit(recipe: Recipe, device: Device, starts_from_graph: bool) -> str | None:
     if not device.has_bf16 and (recipe.table.get("dtype") == "bf16" or recipe.table.get("tf32")):
         return "this CPU has no bf16 instructions" if device.kind == "cpu" else "this GPU is older than Ampere"
     backend = BACKENDS[recipe.backend]
-    if not backend.reads_onnx and recipe.table.get("model", "").lower().endswith(".onnx"):
+    if not backend.reads_onnx and starts_from_graph:
         return f"the baseline is an .onnx file, which {backend.__name__} cannot run"
     return recipe.experiment().refusal(device.kind)
 

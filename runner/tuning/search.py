@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Literal
 
 from runner.engine.worker import StageError
@@ -15,6 +16,8 @@ from runner.tuning.recipes import Recipe
 MOST_FINALISTS = 3
 # Excluding layers costs speed and many builds, so it must have this much of a lead to work with.
 _LEAD_TO_REPAIR = 1.15
+# A recipe that is far off is worth saving only if this share of its error lies in at most that share of its layers.
+_MOST_ERROR, _FEW_LAYERS = 0.8, 0.25
 
 Fate = Literal["within budget", "over budget", "too slow", "disturbed", "failed", "left out", "out of time"]
 
@@ -69,6 +72,9 @@ class Search:
         self._reserve_time(self.finalists())
         attempt = Attempt(recipe)
         self.attempts.append(attempt)
+        if not recipe.excluded and (relative := self._far_off_relative(recipe)):
+            attempt.fate, attempt.reason = "left out", f"{relative.recipe.label} rounds alike, and is far off"
+            return attempt
         try:
             attempt.fate = self._examine(attempt)
         except DisturbedError as error:
@@ -76,6 +82,13 @@ class Search:
         except StageError as error:
             attempt.fate, attempt.reason = "left out" if isinstance(error, UnavailableError) else "failed", str(error)
         return attempt
+
+    def _far_off_relative(self, recipe: Recipe) -> Attempt | None:
+        family = (each for each in self.attempts if recipe.family and each.recipe.family == recipe.family)
+        return next(filter(self._is_far_off, family), None)
+
+    def _is_far_off(self, attempt: Attempt) -> bool:
+        return bool(attempt.loss and self._goal.is_far_off(attempt.loss))
 
     def _examine(self, attempt: Attempt) -> Fate:
         """The cheapest test comes first."""
@@ -109,11 +122,14 @@ class Search:
             return
         self._reserve_time(leaders)
         try:
-            layers = self._measurer.rank(full.recipe)
+            errors = self._measurer.rank(full.recipe)
         except StageError as error:
             full.reason = f"its layers could not be ranked: {error}"
             return
-        if repair:
+        layers = list(errors)
+        if repair and self._is_far_off(full):
+            self._try_to_save(full, errors)
+        elif repair:
             self._find_fewest(full.recipe, layers)
         while self._needs_fallback(full.recipe):
             last = max(self._variants(full.recipe), key=lambda each: len(each.recipe.excluded))
@@ -122,9 +138,23 @@ class Search:
                 return
             self._try(full.recipe.excluding(layers[:count]))
 
-    def _find_fewest(self, recipe: Recipe, layers: list[str]) -> None:
+    def _try_to_save(self, full: Attempt, errors: dict[str, float]) -> None:
+        """One build shows whether the worst layers are to blame."""
+        layers, most = list(errors), _MOST_ERROR * sum(errors.values())
+        count = 1 + sum(error < most for error in accumulate(errors.values()))
+        if count > max(1, _FEW_LAYERS * len(layers)) or count == len(layers):
+            full.reason = "its error is spread over many layers, so none was excluded"
+            return
+        tried = self._try(full.recipe.excluding(layers[:count]))
+        if self._is_far_off(tried):
+            full.reason = f"it is far off without its {count} worst layers too, so no more were excluded"
+        elif tried.fate == "over budget":
+            self._find_fewest(full.recipe, layers, too_few=count)
+        elif tried.fate in ("within budget", "too slow"):
+            self._find_fewest(full.recipe, layers, enough=count)
+
+    def _find_fewest(self, recipe: Recipe, layers: list[str], too_few: int = 0, enough: int | None = None) -> None:
         """Doubles the number of exclusions until that is enough or too slow, then bisects."""
-        too_few, enough = 0, None
         while enough is None or enough - too_few > 1:
             count = _doubled(too_few, len(layers)) if enough is None else (too_few + enough) // 2
             if count is None or (fate := self._try(recipe.excluding(layers[:count])).fate) in ("disturbed", "failed"):

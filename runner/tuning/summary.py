@@ -59,7 +59,9 @@ def _not_measured(attempts: list[Attempt]) -> Iterator[str]:
         if attempt.reason or attempt.fate == "out of time":
             alike[attempt.fate, attempt.reason].append(attempt.recipe.label)
     for (fate, reason), labels in alike.items():
-        yield f"{fate.capitalize()}: {', '.join(labels)}" + (f" ({reason})" if reason else "")
+        yield f"{'Not tried' if fate == 'left out' else fate.capitalize()}: {', '.join(labels)}" + (
+            f" ({reason})" if reason else ""
+        )
 
 
 def _headline(winner: Report) -> str:

@@ -15,11 +15,16 @@ from runner.engine.trial import ComparisonContext, needs_of
 from runner.engine.worker import StageError
 from runner.launchers.base import Needs, WorkerLauncher
 from runner.machine import cpus, gpus
-from runner.results.store import file_name, find_reports, load_report
+from runner.results.report import Report
+from runner.results.store import file_name, find_reports, load_report, report_path
+from runner.shipping.export import DEFAULT_EXAMPLES, write_export
+from runner.shipping.folder import check_folder
+from runner.shipping.requests import Assemble
 from runner.spec.dataset import Dataset
 from runner.spec.experiment import Experiment
+from runner.spec.features import BACKENDS
 from runner.spec.gate import Gate
-from runner.spec.model import Spec
+from runner.spec.model import Job, Spec
 from runner.tuning import ship
 from runner.tuning.deadline import Deadline, OutOfTimeError
 from runner.tuning.goal import Goal
@@ -59,15 +64,16 @@ class Tuning:
         placed = place(self.spec, self._lane, self._gpus)  # Without those that are meant for another kind of device.
         self._baseline, own = placed[0].job, [each.job.experiment for each in placed]
         self.recipes, self.left_out = choose_recipes(own, Device.of(placed[0].gpu), self.only)
-        for recipe in [each for each in self.recipes if not self.spec.job(each.experiment()).model]:
-            self.left_out[recipe.name] = "the baseline is only a file of weights; name its `model` in the spec"
-            self.recipes.remove(recipe)
+        for recipe in list(self.recipes):
+            if misfit := _misfit(self.spec.job(recipe.experiment())):
+                self.left_out[recipe.name] = misfit
+                self.recipes.remove(recipe)
 
     def conduct(self) -> Outcome:
         if not self.recipes:
             reasons = "".join(f"; {name}: {reason}" for name, reason in self.left_out.items())
             raise UserError(f"--only leaves nothing to try against the baseline{reasons}; widen it")
-        ship.check_folder(self.output or self._shipped_runs / "run", self.results)
+        check_folder(self.output or self._shipped_runs / "run", self.results)
         # The launcher must suit the spec's own candidates too, such as a plugin's backend, which has no image.
         with LocalRun([self.spec], self.results, self.progress).claim(self.spec) as (_, context):
             self._leave_out_those_with_no_image(context)
@@ -118,15 +124,30 @@ class Tuning:
         self._confirm(_planning_within(spec, deadline.left - seconds), context, deadline, outcome)
         if not (winner := outcome.verdict.winner):
             return
-        # The files to ship were listed during the search, and the held-out rows are only unseen if the data stayed.
+        # The held-out rows are only unseen if the data stayed as it was.
         before, after = measurer.baseline.report.environment, outcome.reports[0].environment
         if (before.model_digest, before.data_digest) != (after.model_digest, after.data_digest):
             raise UserError("the model or the data changed during the search; tune again once nothing writes there")
-        shipment = measurer.shipments[winner.experiment]
-        texts = ship.texts(spec, winner, outcome, shipment.labels)
-        write_atomically(outcome.folder / ship.SPEC, texts[ship.SPEC])
-        self.progress.step("writing the folder to ship")
-        outcome.shipped = ship.write_folder(self.output or self._shipped_runs / context.run, shipment.files, texts)
+        self._ship(spec, winner, context, outcome)
+
+    def _ship(self, spec: Spec, winner: Report, context: ComparisonContext, outcome: Outcome) -> None:
+        folder, baseline = self.output or self._shipped_runs / context.run, outcome.reports[0]
+        write_atomically(outcome.folder / ship.SPEC, ship.spec_text(spec, winner, baseline, outcome.folder))
+        texts = {
+            ship.SPEC: ship.spec_text(spec, winner, baseline, folder),
+            ship.FIGURES: ship.figures_text(winner, outcome),
+        }
+        placed = self._place(next(each for each in spec.experiment if each.label == winner.experiment), spec.dataset)
+        try:
+            done = write_export(winner, baseline, placed, context, folder, Assemble(DEFAULT_EXAMPLES), texts)
+        except StageError as error:
+            report = report_path(context.results, winner)
+            raise UserError(
+                f"the winner's folder could not be written ({error}); then `runner export {report} DIR`"
+            ) from error
+        outcome.shipped = done.folder
+        if done.no_script:
+            self.progress.note(f"warning: the folder has no script: {done.no_script}")
 
     def _search(self, measurer: Measurer, outcome: Outcome) -> list[str]:
         """Returns the finalists' labels."""
@@ -147,7 +168,10 @@ class Tuning:
         if self.goal.max_score_drop is not None and quality and quality.score is None:
             raise UserError("the dataset has no labels, so no score can drop; give --min-agreement alone, such as 0.99")
         search = Search(measurer, self.goal)
-        search.run([each for each in self.recipes if each.name in self.only or each.suits(task)] or self.recipes)
+        search.run(
+            suited := [each for each in self.recipes if each.name in self.only or each.suits(task)] or self.recipes
+        )
+        self.left_out |= {each.name: f"they seldom pay for {task}" for each in self.recipes if each not in suited}
         left_out = [Attempt(Recipe(name, {}), "left out", reason=reason) for name, reason in self.left_out.items()]
         outcome.attempts, outcome.out_of_time = search.attempts + left_out, search.out_of_time
         write_atomically(outcome.folder / "search.csv", search_csv(outcome.attempts))
@@ -165,6 +189,15 @@ class Tuning:
         outcome.reports = sorted(map(load_report, find_reports(outcome.folder)), key=lambda report: report.position)
         if outcome.reports and (baseline := outcome.reports[0]).status not in ("ok", "interrupted"):
             outcome.failure = f"{baseline.experiment}: {baseline.status}: {baseline.reason}"
+
+
+def _misfit(job: Job) -> str | None:
+    """Why a recipe cannot take this kind of model."""
+    if not job.model:
+        return "the baseline is only a file of weights; name its `model` in the spec"
+    if job.has_own_graph and not (backend := BACKENDS[job.experiment.backend]).reads_onnx:
+        return f"the baseline is an .onnx file, which {backend.__name__} cannot run"
+    return job.experiment.job_refusal(job, None) if job.source != "transformers" or job.has_own_graph else None
 
 
 def _planning_within(spec: Spec, seconds: float) -> Spec:

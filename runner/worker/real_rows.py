@@ -39,4 +39,5 @@ def widest(batches: Sequence[Batch]) -> int:
 
 
 def width(batch: Batch) -> int:
-    return int(next(iter(batch.values())).shape[-1])
+    """A measure of its work, by which batches of one size are ordered."""
+    return int(next(iter(batch.values())).size)

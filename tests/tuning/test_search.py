@@ -24,6 +24,8 @@ SURE, LIKELY, OVER, BROKEN = loss(0, 0.005, 0), loss(0.005), loss(0.02), loss(0.
 class Scripted:
     """For each name, a speedup and a loss. Either may be an error, or a function of the number of exclusions."""
 
+    decay = 0.6  # Of the error, from each layer to the next: the worst four hold most of it.
+
     def __init__(self, script, calls_allowed=1000):
         self.script, self.calls, self.reserved, self.calls_allowed = script, [], [], calls_allowed
 
@@ -49,12 +51,14 @@ class Scripted:
 
     def rank(self, recipe):
         self._answer("rank", recipe, 0)
-        return LAYERS
+        return {name: self.decay**place for place, name in enumerate(LAYERS)}
 
 
 def recipe_named(name):
     table = {"backend": "pytorch" if name.startswith("torch") else "onnxruntime"}
-    quantization = {"quantization": {"mode": "static"}} if "int8" in name else {}
+    quantization = (
+        {"quantization": {"mode": "static", "exclude": [name.removesuffix("_bf16")]}} if "int8" in name else {}
+    )
     return Recipe(name, table | quantization, last_resort="compile" in name)
 
 
@@ -152,3 +156,26 @@ def test_dropping_early_never_loses_the_best(script):
     good = [speedup for speedup, found in script if found in (SURE, LIKELY) and speedup > 1.02]
     assert [each.speedup for each in done.finalists()[:1]] == sorted(good)[-1:]
     assert len(done.finalists()) <= MOST_FINALISTS
+
+
+def test_a_family_that_is_far_off_is_dropped_after_one_try_to_save_it():
+    done, lab = search(int8=(9, BROKEN), int8_bf16=(9, SURE), other=(2, SURE))
+    assert fates(done) == {
+        "int8": "over budget",
+        "int8_bf16": "left out",
+        "other": "within budget",
+        "int8-except-4": "over budget",
+    }
+    assert "int8 rounds alike" in done.attempts[1].reason and "far off" in done.attempts[0].reason
+    assert all(label != "int8_bf16" for _, label in lab.calls)
+
+
+def test_an_error_that_is_spread_over_all_layers_gets_no_build(monkeypatch):
+    monkeypatch.setattr(Scripted, "decay", 0.99)
+    done, _ = search(int8=(9, BROKEN))
+    assert fates(done) == {"int8": "over budget"} and "spread" in done.attempts[0].reason
+
+
+def test_a_few_bad_layers_are_still_found():
+    done, _ = search(int8=(9, lambda excluded: SURE if excluded >= 2 else BROKEN))
+    assert finalists(done) == ["int8-except-2"]

@@ -41,9 +41,9 @@ class SourceGraph:
 
     def __init__(self, context: Context, signature: Signature, examples: Examples, settings: ExportSettings) -> None:
         self._context, self._signature, self._examples, self._settings = context, signature, examples, settings
-        own_file, model = context.job.onnx_file, context.model
+        own_file, model = context.own_graph, context.model
         self._own: Artifact | None
-        self._own, self._quantized = _own_graph(context, Path(own_file), settings.dtype) if own_file else (None, False)
+        self._own, self._quantized = _own_graph(context, own_file, settings.dtype) if own_file else (None, False)
         source = {"model": model.digest, "code": model.trust_remote_code, "signature": asdict(signature)}
         tools = versions("torch", "transformers", "onnx", "onnx-ir")
         self._export_key = {**source, **asdict(settings), "recipe": RECIPE, **tools}

@@ -15,12 +15,14 @@ from transformers.pytorch_utils import Conv1D
 
 from runner.backends.onnx import experts, graphs, held_matrices
 from runner.backends.onnx.feeds import PAST, PRESENT
+from runner.backends.onnx.operator_lines import line_of_operator
 from runner.backends.onnx.options import ExportSettings
 from runner.backends.onnx.prune import prune_unused_tokens
 from runner.contracts.backend import Examples
 from runner.contracts.context import Context
 from runner.contracts.signature import Signature
 from runner.core.errors import UserError
+from runner.core.user_code import blaming
 from runner.models.loading import load_model
 
 # Tracing keeps only the branches that it takes, so its batch has several rows and padding.
@@ -49,7 +51,7 @@ def export(
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # Above 2 GB, each weight is written as a file.
         graph = _trace(context, signature, examples, model, settings, Path(folder, path.name))
         graphs.tidy(graph)
-        prunes = settings.prune and not signature.stateful  # A decoder is told which logits to work out.
+        prunes = settings.prune and signature.auto_class and not signature.stateful  # A decoder is told its logits.
         details: dict[str, Any] = {"pruned_nodes": prune_unused_tokens(graph) if prunes else 0}
         graphs.save(graph, path)
     return details | graphs.describe(graph) | {"external_data": graphs.data_beside(path)}
@@ -70,7 +72,10 @@ def _trace(
         module = (decoder(model) if signature.stateful else _Positional(model, signature)).eval()
         inputs, input_axes, output_axes = module.prepare_trace(context, examples)
         matrices = held_matrices.hold_back(module, len(inputs))
-        try:
+        failure = f"{context.model.name} cannot be exported at opset {opset}"
+        with blaming(
+            failure, way_around(signature), where=partial(line_of_operator, module, (*inputs, *matrices.values()))
+        ):
             torch.onnx.export(
                 module,
                 (*inputs, *matrices.values()),
@@ -81,11 +86,6 @@ def _trace(
                 opset_version=opset,
                 dynamo=False,  # Several times quicker, and it names nodes after their modules, which `exclude` needs.
             )
-        except RuntimeError as error:
-            cause = str(error).strip().partition("\n")[0]
-            raise UserError(
-                f"{context.model.name} cannot be exported at opset {opset} ({cause}); {way_around(signature)}"
-            ) from error
     traced = graphs.load(path)
     held_matrices.put_back(traced.graph, matrices)
     return traced
@@ -120,8 +120,8 @@ class _Positional(torch.nn.Module):  # type: ignore[misc]
     def prepare_trace(self, context: Context, examples: Examples) -> tuple[tuple[Any, ...], Axes, Axes]:
         """The tensors to trace with, and the axes of the inputs and of the outputs."""
         batch = examples.synthetic(_TRACED_ROWS, min(_TRACED_LENGTH, context.model.max_length or _TRACED_LENGTH))
-        input_axes = {tensor.name: dict(enumerate(tensor.dynamic_axes)) for tensor in self.signature.inputs}
-        output_axes = {tensor.name: dict(enumerate(tensor.dynamic_axes)) for tensor in self.signature.outputs}
+        input_axes = {tensor.name: tensor.axes for tensor in self.signature.inputs}
+        output_axes = {tensor.name: tensor.axes for tensor in self.signature.outputs}
         return tuple(torch.tensor(batch[name]) for name in input_axes), input_axes, output_axes
 
 

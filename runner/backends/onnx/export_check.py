@@ -16,6 +16,7 @@ from runner.contracts.backend import Examples
 from runner.contracts.context import Context
 from runner.contracts.signature import Array, Batch, Signature
 from runner.core.errors import UserError
+from runner.core.user_code import blaming
 from runner.models.loading import as_tensors
 
 # As a share of the outputs' size. Rounding stays some ten times below these, and a wrong graph goes far above.
@@ -83,7 +84,8 @@ class ExportCheck:
 
     def _from_pytorch(self, batch: Batch) -> list[Any]:
         tensors = as_tensors(batch, "cpu", self.model.dtype)
-        with torch.no_grad(), _ProductsInFp32():
+        failure = f"{self._name} fails at {_shape_of(batch)}, where its export is checked"
+        with torch.no_grad(), _ProductsInFp32(), blaming(failure, "give its fixed sizes in `inputs`, or correct it"):
             if self._signature.stateful:  # The last two tokens' logits, from one whole pass.
                 tokens, mask = tensors["input_ids"], tensors["attention_mask"]
                 positions, last_two = (mask.cumsum(1) - 1).clamp(min=0), torch.arange(tokens.shape[1])[-2:]
@@ -108,8 +110,8 @@ class ExportCheck:
         if found.shape != expected.shape:
             return float("inf")
         # A decoder's logits may all lie far from zero, which says nothing of how much they tell tokens apart.
-        size = np.ptp(expected) if self._signature.stateful else np.abs(expected).max()
-        return float(np.abs(found - expected).max() / max(size, 1e-6))
+        size = np.ptp(expected) if self._signature.stateful else np.abs(expected).max(initial=0)
+        return float(np.abs(found - expected).max(initial=0) / max(size, 1e-6))
 
 
 def _shape_of(batch: Batch) -> str:

@@ -1,5 +1,6 @@
 """Lists the matrix products and convolutions of an ONNX graph."""
 
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import onnx_ir as ir
 
 from runner.backends.onnx import graphs
 from runner.backends.onnx.feeds import feed_any_graph
-from runner.backends.onnx.quantized_share import Layer
+from runner.backends.onnx.quantized_share import Layer, recurrent_layer
 from runner.contracts.backend import Examples
 from runner.contracts.context import Context
 
@@ -15,7 +16,7 @@ from runner.contracts.context import Context
 _WEIGHTS_INPUT = {
     **dict.fromkeys(("MatMul", "FusedMatMul", "Gemm", "Einsum", "Conv", "FusedConv", "Attention", "QAttention"), 1),
     **dict.fromkeys(("MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "ConvInteger"), 1),
-    **dict.fromkeys(("MatMulNBits", "MatMulBnb4"), 1),
+    **dict.fromkeys(("MatMulNBits", "MatMulBnb4", "ConvTranspose"), 1),
     **dict.fromkeys(("QLinearMatMul", "QGemm", "QLinearConv"), 3),
 }
 # Each of ONNX Runtime's fused attentions hides two products, of queries with keys and of the result with values.
@@ -30,16 +31,20 @@ def layers_of(context: Context, path: Path, examples: Examples, length: int) -> 
     nodes = [node for node in model.graph if node.op_type in _WEIGHTS_INPUT and len(node.inputs) > 1]
     fused = [node for node in model.graph if node.domain == "com.microsoft" and node.op_type in _FUSED_ATTENTIONS]
     values = [value for node in nodes for value in _operands(node)] + [node.outputs[0] for node in fused]
+    recurrent = [node for node in model.graph if node.op_type.endswith(("LSTM", "GRU", "RNN"))]
+    values += [value for node in recurrent for value in node.inputs[:3]]
     shape_outputs = [_shape_of(value, model.graph) for value in values]
     session = graphs.session_returning(model, shape_outputs, context.scratch, context.threads)
     # A user's own graph may fix its batch size or its length.
     fixed = [size if isinstance(size, int) and size > 0 else None for size in model.graph.inputs[0].shape or ()]
     rows, tokens, *_ = *fixed, None, None
-    batch = {name: array.repeat(rows or 1, axis=0) for name, array in examples.synthetic(1, tokens or length).items()}
+    one = examples.synthetic(1, tokens if tokens and context.model.vocab_size else length)
+    batch = {name: array.repeat(max(1, (rows or 1) // len(array)), axis=0) for name, array in one.items()}
     found = session.run([output.name for output in shape_outputs], feed_any_graph(session.get_inputs(), batch))
     shapes = (shape.tolist() for shape in found)
     layers = [_layer(node, *(next(shapes) for _ in _operands(node))) for node in nodes]
-    return layers + [product for shape in shapes for product in _self_attention(*shape)]
+    layers += [product for _ in fused for product in _self_attention(*next(shapes))]
+    return layers + [recurrent_layer(*islice(shapes, 3), quantized="Quantize" in node.op_type) for node in recurrent]
 
 
 def _self_attention(rows: int, tokens: int, width: int) -> list[Layer]:

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, field_validator
 
 from runner.spec.experiment import Options
-from runner.spec.fields import Several, Text, is_local
+from runner.spec.fields import Several, Text, WeightsFile, is_local
+from runner.spec.sources import is_graph
 
 # What `exclude` takes besides patterns.
 KINDS = ("layer_norm", "gelu", "softmax", "residual", "embeddings")
@@ -44,6 +45,24 @@ class OnnxOptions(Options):
     has_image = True
     # Both name layers as the ONNX graph does, and only ONNX Runtime has the tools to rank them.
     layers_ranked_by = MappingProxyType({"backend": "onnxruntime", "quantization": {"mode": "static"}})
+
+    file: WeightsFile | None = Field(
+        None, description="A ready `.onnx` file in the repository or folder of `model`, in place of our export."
+    )
+
+    @field_validator("file")
+    @classmethod
+    def _names_a_graph(cls, file: str | None) -> str | None:
+        if file and not is_graph(file):
+            raise ValueError(f"must name an .onnx file, such as onnx/model.onnx, not {file}")
+        return file
+
+    @property
+    def is_own_graph(self) -> bool:
+        return is_graph(self.file or self.model)
+
+    def weights_file(self) -> str | None:
+        return self.file
 
     def local_paths(self) -> list[str]:
         rows = self.calibration_rows()

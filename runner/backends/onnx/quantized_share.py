@@ -35,6 +35,8 @@ class Layer:
     equation: str = ""  # Of an Einsum.
 
     def multiply_adds(self) -> int:
+        if self.operator in ("ConvTranspose", "ConvolutionBackpropData"):  # It spreads each of its inputs.
+            return prod(self.weights) * prod(self.first) // self.first[1]
         if "Conv" in self.operator:  # Every weight is used at each position. The output's second axis is the channels.
             return prod(self.weights) * prod(self.output) // self.output[1]
         if "Attention" in self.operator:  # Fused, with the weights of queries, keys and values side by side.
@@ -43,6 +45,12 @@ class Layer:
             return in_einsum(self.equation, (self.first, self.weights))
         # Each output sums over a row of the first operand.
         return prod(self.output) * self.first[-2 if self.transposed and len(self.first) > 1 else -1]
+
+
+def recurrent_layer(steps: list[int], weights: list[int], recurrence: list[int], *, quantized: bool) -> Layer:
+    """An LSTM or the like, as a product: each step of each row uses every weight once."""
+    count = prod(weights) + prod(recurrence)
+    return Layer("MatMul", [*steps[:2], count], [count, 1], [*steps[:2], 1], quantized, has_weights=True)
 
 
 def in_einsum(equation: str, shapes: Iterable[list[int]]) -> int:

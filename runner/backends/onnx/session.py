@@ -61,6 +61,8 @@ def _match_outputs(present: list[str], signature: Signature) -> dict[str, str]:
     wanted = [tensor.name for tensor in signature.outputs]
     if set(wanted) <= set(present):
         return {name: name for name in wanted}
+    if len(wanted) == len(present) and not (signature.auto_class or set(wanted) & set(present)):
+        return dict(zip(wanted, present, strict=True))  # A module's outputs have only the names that we gave them.
     if len(wanted) == len(present) == 1 and "hidden_state" not in present[0]:
         return {wanted[0]: present[0]}
     raise UserError(

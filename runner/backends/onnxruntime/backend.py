@@ -14,6 +14,7 @@ from runner.backends.onnxruntime.fused_graph import fused_graph
 from runner.backends.onnxruntime.options import OnnxRuntime, Quantization
 from runner.contracts.backend import Backend, Examples, Session
 from runner.contracts.context import versions
+from runner.contracts.shipped import Shipped
 from runner.contracts.signature import Signature
 from runner.core.errors import UserError
 from runner.core.records import Artifact
@@ -44,7 +45,7 @@ class OnnxRuntimeBackend(Backend):
         source = self.source_graph(signature, examples)
         artifact = self._quantized(source, settings, examples) if settings else source.checked()
         if self.options.provider == "tensorrt":  # It builds an engine whenever it meets a shape out of its range.
-            shapes = context.job.timing.shapes(generates=signature.stateful, task=context.model.task)
+            shapes = context.shapes
             compile_ahead(context, self.load(artifact, signature), shapes, examples, "building TensorRT engines")
         if self.options.shared_cache:
             from runner.backends.onnxruntime.shared_cache_proof import prove_shared_cache
@@ -58,6 +59,16 @@ class OnnxRuntimeBackend(Backend):
 
         kind = SharedCacheSession if self.options.shared_cache else OnnxRuntimeSession
         return kind(self.context, artifact, signature)
+
+    def shipped(self, artifact: Artifact, signature: Signature) -> Shipped:
+        from runner.backends.onnxruntime.shipping import shipped
+
+        return shipped(self, artifact, signature)
+
+    def triton_config(self, artifact: Artifact, signature: Signature) -> str:
+        from runner.backends.onnxruntime.shipping import triton_config
+
+        return triton_config(self.context, artifact, signature)
 
     def source_graph(self, signature: Signature, examples: Examples) -> SourceGraph:
         options = self.options

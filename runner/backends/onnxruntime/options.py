@@ -9,6 +9,7 @@ from runner.backends.onnx.options import DEFAULT_OPSET, KINDS, Exclusions, OnnxO
 from runner.backends.onnxruntime.recipes import RECIPES
 from runner.spec.addon import Addon
 from runner.spec.experiment import CalibrationRows, Capability
+from runner.spec.features import TASKS
 from runner.spec.fields import Amount, Digits, Integer, Lower, Several, Table, Text, short_for
 
 if TYPE_CHECKING:
@@ -75,7 +76,8 @@ class Quantization(Table):
     operators: Several[Text] | None = Field(
         None,
         min_length=1,
-        description="The ONNX operator types to quantize. Default: `MatMul`, `Gemm`, `Gather`; if static, `Conv` too.",
+        description="The ONNX operator types to quantize. "
+        "Default: `MatMul`, `Gemm`, `Gather`, and `LSTM` if dynamic or `Conv` if static.",
     )
     per_channel: bool = Field(True, description="A scale for each output channel, and for each row of an embedding.")
     reduce_range: ReduceRange = None
@@ -140,10 +142,6 @@ class OnnxRuntime(OnnxOptions):
         False, description="For a decoder: fused attention that writes into one key-value cache of a fixed size."
     )
 
-    @property
-    def _is_own_graph(self) -> bool:
-        return (self.model or "").lower().endswith(".onnx")
-
     @model_validator(mode="after")
     def _can_run_somewhere(self) -> Self:
         if self.dtype == "bf16":
@@ -152,7 +150,7 @@ class OnnxRuntime(OnnxOptions):
             )
         if self.dtype == "fp16" and self.quantization and self.quantization.mode != "weight-only":
             raise ValueError(f"{self.quantization.mode} quantization starts from fp32; remove `dtype`")
-        if self._is_own_graph and self.opset != DEFAULT_OPSET:
+        if self.is_own_graph and self.opset != DEFAULT_OPSET:
             raise ValueError("`opset` is for our export, and your own graph keeps the one that it has; remove it")
         return self
 
@@ -168,13 +166,17 @@ class OnnxRuntime(OnnxOptions):
 
     def refusal(self, device: str) -> str | None:
         on_device = self._refusal_on_cuda() if device == "cuda" else self._refusal_on_cpu()
-        if self.shared_cache and self._is_own_graph:
+        if self.shared_cache and self.is_own_graph:
             return "`shared_cache` is for our export, and your own graph is never rewritten; remove it"
         return on_device or (self.refusal_to_fuse() if self.fuse else None)
 
     def job_refusal(self, job: "Job", task: str | None) -> str | None:
+        if job.has_own_graph and (self.fuse or self.shared_cache):
+            return "`fuse` and `shared_cache` are for our export, and your own graph is never rewritten; remove them"
         if task is None:
             return None
+        if self.fuse and not (TASKS[task].reads_text or job.source == "transformers"):
+            return "`fuse` is for transformers models like BERT; remove it"
         if not job.generates(task):
             return (
                 f"`shared_cache` is for a decoder, and {task} keeps no cache; remove it" if self.shared_cache else None
@@ -193,7 +195,7 @@ class OnnxRuntime(OnnxOptions):
         return TENSORRT if self.provider == "tensorrt" else None
 
     def remedy_for_idle_gpu(self, capability: Capability, *, generates: bool) -> str | None:
-        if self.cuda_graph or self.provider == "tensorrt" or self._is_own_graph:
+        if self.cuda_graph or self.provider == "tensorrt" or self.is_own_graph:
             return None
         if generates:
             return (
@@ -214,7 +216,7 @@ class OnnxRuntime(OnnxOptions):
 
     def refusal_to_fuse(self) -> str | None:
         """Why `fuse` does not go with the other options; None if it does."""
-        if self._is_own_graph:
+        if self.is_own_graph:
             return "`fuse` is for our export, and your own graph is never rewritten; remove it, or fuse that yourself"
         if self.quantization:
             return "quantization would leave the fused attentions in floating point; remove `fuse` or `quantization`"

@@ -10,7 +10,7 @@ _GENERATION = "text-generation"
 _IMAGES = "image-classification"
 _FUSED, _SHARED = {"fuse": True}, {"shared_cache": True}
 _REPLAYED = _FP16 | {"cuda_graph": True}
-_NOT_LIKE_BERT = (_GENERATION, _IMAGES)
+_NOT_LIKE_BERT = (_GENERATION, _IMAGES, "custom")
 
 RECIPES = {
     "cpu": [

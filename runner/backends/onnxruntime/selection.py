@@ -17,6 +17,8 @@ def load_and_select(source: Path, settings: Quantization, device: str) -> tuple[
     graphs.tidy(model)
     fold_transposes(graph := model.graph, tied_too=True)
     default_operators = ["MatMul", "Gemm", "Gather"]
+    if settings.mode == "dynamic":
+        default_operators.append("LSTM")
     if settings.mode == "static":
         default_operators.append("Conv")  # Convolutions have fast int8 kernels only with static scales.
         if device == "cuda":  # Only TensorRT runs static int8 there, and it cannot look up rows of an int8 table.

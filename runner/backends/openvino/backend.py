@@ -7,9 +7,11 @@ from typing import Any, cast
 from runner.backends.onnx.artifacts import as_artifact, onnx_graph
 from runner.backends.onnx.quantization import quantization_key, with_defaults
 from runner.backends.onnx.quantized_share import Layer, add_quantized_share
+from runner.backends.onnx.shipping import graph_runtime
 from runner.backends.openvino.options import PRECISIONS, OpenVino
 from runner.contracts.backend import Backend, Examples, Session
 from runner.contracts.context import Context, versions
+from runner.contracts.shipped import Shipped
 from runner.contracts.signature import Signature
 from runner.core.errors import UserError
 from runner.core.records import Artifact
@@ -62,6 +64,10 @@ class OpenVinoBackend(Backend):
         from runner.backends.openvino.session import OpenVinoSession
 
         return OpenVinoSession(self.context, artifact, signature)
+
+    def shipped(self, artifact: Artifact, signature: Signature) -> Shipped:
+        settings = {"compile_with": artifact.details["compile_with"]}
+        return graph_runtime(self, artifact, signature, Path(__file__).with_name("shipped.py"), settings, "openvino")
 
 
 def _layers(context: Context, path: Path, examples: Examples, length: int) -> list[Layer]:

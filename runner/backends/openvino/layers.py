@@ -1,6 +1,7 @@
 """Finds the matrix products and convolutions of an OpenVINO graph, and which of them are in int8."""
 
 from collections import Counter
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,18 @@ import openvino as ov
 from openvino import opset13
 
 from runner.backends.onnx.feeds import feed_any_graph
-from runner.backends.onnx.quantized_share import Layer
+from runner.backends.onnx.quantized_share import Layer, recurrent_layer
 from runner.backends.openvino.session import inputs_of
 from runner.contracts.backend import Examples
 from runner.contracts.context import Context
 
-_LAYERS = ("MatMul", "Einsum", "Convolution", "GroupConvolution")
-_WEIGHTED = ("MatMul", "Convolution", "GroupConvolution", "Gather")
+_LAYERS = ("MatMul", "Einsum", "Convolution", "GroupConvolution", "ConvolutionBackpropData")
+_RECURRENT = {
+    "LSTMSequence": 4,
+    "GRUSequence": 3,
+    "RNNSequence": 3,
+}  # With the place of the first of their two weights.
+_WEIGHTED = ("MatMul", "Convolution", "GroupConvolution", "ConvolutionBackpropData", "Gather", *_RECURRENT)
 # What lies between a layer and its int8 weights.
 _DEQUANTIZING = ("Convert", "Multiply", "Subtract", "Reshape", "Transpose")
 
@@ -24,12 +30,18 @@ def layers_of(context: Context, path: Path, examples: Examples, length: int) -> 
     core = ov.Core()
     model = core.read_model(path)
     ops = [op for op in model.get_ordered_ops() if op.get_type_name() in _LAYERS and op.get_input_size() == 2]
-    shape_outputs = [opset13.shape_of(value).output(0) for op in ops for value in (*op.input_values(), op.output(0))]
+    places = [(op, place) for op in model.get_ordered_ops() if (place := _RECURRENT.get(op.get_type_name()))]
+    values = [value for op in ops for value in (*op.input_values(), op.output(0))]
+    values += [op.input_value(index) for op, place in places for index in (0, place, place + 1)]
+    shape_outputs = [opset13.shape_of(value).output(0) for value in values]
     # Fusing kernels ("snippets") crashes OpenVINO on such a copy of an int8 decoder, and changes no shape.
     settings = {"INFERENCE_NUM_THREADS": context.threads, "SNIPPETS_MODE": "DISABLE"}
     compiled = core.compile_model(ov.Model(shape_outputs, model.get_parameters()), "CPU", settings)
     found = compiled(feed_any_graph(inputs_of(model), examples.synthetic(1, length)))
-    return [_layer(op, *(found[3 * index + part].tolist() for part in range(3))) for index, op in enumerate(ops)]
+    shapes = (found[index].tolist() for index in range(len(values)))
+    layers = [_layer(op, *islice(shapes, 3)) for op in ops]
+    in_int8 = (_is_int8_weight(op.input_value(place)) for op, place in places)
+    return layers + [recurrent_layer(*islice(shapes, 3), quantized=quantized) for quantized in in_int8]
 
 
 def _layer(op: Any, first: list[int], weights: list[int], output: list[int]) -> Layer:

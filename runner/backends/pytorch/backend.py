@@ -9,9 +9,11 @@ from typing import cast
 
 from runner.backends.pytorch.compiling import inductor_folder
 from runner.backends.pytorch.options import PyTorch
+from runner.backends.pytorch.shipping import shipped
 from runner.backends.pytorch.weights import build_weights, loading_versions
 from runner.contracts.backend import Backend, Examples, Session
 from runner.contracts.context import versions
+from runner.contracts.shipped import Shipped
 from runner.contracts.signature import Signature
 from runner.core.errors import UserError
 from runner.core.files import digest_of_value, write_atomically
@@ -21,6 +23,8 @@ from runner.core.records import Artifact
 class PyTorchBackend(Backend):
     def preload(self) -> None:
         import_module(f"{__package__}.session")
+        if self.context.job.source != "transformers":
+            return
         if self.context.device == "cuda" and find_spec("torchao"):
             return  # transformers' models import torchao, whose import starts CUDA. No fork could use the GPU then.
         import_module("transformers.models.auto.modeling_auto")
@@ -59,10 +63,13 @@ class PyTorchBackend(Backend):
 
         return TorchSession(self.context, signature, artifact.path)
 
+    def shipped(self, artifact: Artifact, signature: Signature) -> Shipped:
+        return shipped(self.context, artifact, signature)
+
     def _proof_file(self, artifact: Artifact) -> Path:
         """It lies among the compiler's files, as it also says that these shapes have been compiled."""
         context = self.context
-        shapes = [str(shape) for shape in context.job.shapes(context.model.task)]
+        shapes = [str(shape) for shape in context.shapes]
         rows = context.assignment.encoded if "dataset" in context.job.timing.sequence_length else None
         key = [shapes, rows and Path(rows).name, artifact.details, self.versions()]
         return inductor_folder(context) / f"proof-{digest_of_value(key)[:20]}.json"

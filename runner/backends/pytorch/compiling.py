@@ -53,7 +53,7 @@ def compile_shapes(context: Context, model: Any) -> Versions:
 
     Left to itself, PyTorch specializes for the first shape only, so a figure would depend on the order of shapes.
     """
-    shapes = context.job.timing.shapes(generates=False, task=context.model.task)
+    shapes = context.job.timing.shapes(generates=False, task=context.model.task, is_fixed=context.model.is_fixed)
     sizes = [(shape.batch_size, shape.tokens) for shape in shapes if shape.sequence_length != "dataset"]
     fixed = _compile(context, model, dynamic=False)
     return Versions(model, _compile(context, model, dynamic=True), model, dict.fromkeys(sizes, fixed))

@@ -1,11 +1,14 @@
 """The options of the `pytorch` backend that say how its model is loaded."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, field_validator, model_serializer, model_validator
 
 from runner.spec.experiment import Options, TuningRecipe
 from runner.spec.fields import Digits, Hyphenated, Lower, Table, short_for
+
+if TYPE_CHECKING:
+    from runner.spec.model import Job
 
 FLASH_ATTENTION = "flash_attention_2"
 
@@ -87,6 +90,8 @@ class LoadingOptions(Options):
         False, description="Where unaligned weights would slow a CPU, measure and ship an aligned copy of them."
     )
 
+    merge_adapter: bool = Field(True, description="For a PEFT adapter: if false, run it beside its base's weights.")
+
     @model_serializer(mode="wrap")
     def _without_unused_alignment(self, handler: SerializerFunctionWrapHandler) -> Any:
         """Fingerprints hash this, and those of specs that are older than the key must stay as they were."""
@@ -96,7 +101,20 @@ class LoadingOptions(Options):
     def _dtype_has_kernels(self) -> Self:
         if self.quantization and self.quantization.is_torchao_int4 and self.dtype != "bf16":
             raise ValueError('the int4 kernel of torchao takes only bf16; set dtype = "bf16"')
+        if self.quantization and not self.merge_adapter:
+            raise ValueError("quantization starts from the merged weights; remove `merge_adapter`")
         return self
+
+    def merges_adapter(self) -> bool:
+        return self.merge_adapter
+
+    def job_refusal(self, job: "Job", task: str | None) -> str | None:
+        if job.source == "transformers":
+            return None
+        if self.quantization:
+            return 'PyTorch quantizes only transformers models here; use backend = "onnxruntime" or "openvino"'
+        asked = {"attention": self.attention, "hub_kernels": self.hub_kernels, "gpus": self.gpus > job.ranks}
+        return next((f"`{key}` is only for transformers models; remove it" for key in asked if asked[key]), None)
 
     def describe_quantization(self) -> str | None:
         return str(self.quantization) if self.quantization else None

@@ -8,7 +8,7 @@ from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator
 from runner.backends.pytorch.loading_options import LOADING_RECIPES, LoadingOptions
 from runner.spec.experiment import Capability, TuningRecipe
 from runner.spec.features import TASKS
-from runner.spec.fields import Count, LocalPath, Lower
+from runner.spec.fields import Count, LocalPath, Lower, Several, Table, Text
 
 if TYPE_CHECKING:
     from runner.spec.model import Job
@@ -55,6 +55,15 @@ def _name_the_modes(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
 Mode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 
 
+class Lora(Table):
+    """Low-rank adapters, which are trained while all other weights stay frozen."""
+
+    rank: Count = Field(8, description="The rank of each.")
+    targets: Several[Text] | None = Field(
+        None, min_length=1, description="How the names of the layers end that get one. Default: all linear layers."
+    )
+
+
 class PyTorch(LoadingOptions):
     """Runs the model in PyTorch, as transformers loads it."""
 
@@ -79,6 +88,7 @@ class PyTorch(LoadingOptions):
         None, description="Training only: autocast to this type."
     )
     gradient_accumulation: Count = Field(1, description="Training only: split each step's batch into this many parts.")
+    lora: Lora | None = Field(None, description="Training only: train low-rank adapters, and not the model.")
     kernels: LocalPath | None = Field(None, description="Operators only: a folder of kernels to compare.")
 
     @property

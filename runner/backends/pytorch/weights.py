@@ -12,9 +12,11 @@ from runner.contracts.context import Context, versions
 from runner.contracts.signature import Signature
 from runner.core.errors import UserError
 from runner.core.records import Artifact
+from runner.models.prepared import marker_of
 from runner.models.snapshots import weight_files
 
 _MODEL = "model"  # A folder of its own, so that the cache's manifest is not shipped with it.
+_PREPARED_WEIGHTS = (".pt", ".pt2", ".safetensors")
 # cuBLAS multiplies int8 only from this many rows. Below that, torchao silently multiplies floats.
 _LEAST_INT8_ROWS = 17
 _REMEDY = 'Neither library quantizes the head, or the experts of a mixture. Try backend = "onnxruntime".'
@@ -27,7 +29,7 @@ def build_weights(context: Context, signature: Signature, examples: Examples) ->
     options, model = cast(LoadingOptions, context.job.experiment), context.model
     if options.quantization:
         artifact = _quantized(context, signature, examples, options.quantization)
-    elif options.align_weights and (copy := aligned_copy(context)):
+    elif options.align_weights and not marker_of(model.folder) and (copy := aligned_copy(context)):
         artifact = copy.model_copy(update={"size_mb": _size_mb(copy.path)})
     else:
         artifact = Artifact(path=model.folder, size_mb=None if model.no_weights else _size_mb(model.folder))
@@ -109,5 +111,7 @@ def _key(context: Context, signature: Signature, *options: str) -> dict[str, Any
 def _size_mb(folder: str) -> float | None:
     """Of the weights that are loaded, whatever other copies lie beside them. Loading explains a missing shard."""
     place = Path(folder).joinpath
+    if marker_of(folder):
+        return sum(file.stat().st_size for file in Path(folder).rglob("*") if file.suffix in _PREPARED_WEIGHTS) / 1e6
     files = map(place, weight_files(lambda name: place(name).is_file(), place))
     return sum(file.stat().st_size for file in files if file.is_file() and file.suffix != ".json") / 1e6 or None

@@ -1,5 +1,6 @@
 """What the engines' backends share: the sizes that a server must hold, and a session on its connection."""
 
+import shlex
 from abc import abstractmethod
 from functools import cached_property
 from importlib import import_module
@@ -13,15 +14,24 @@ from runner.backends.servers.process import HOST, ServerProcess, free_port
 from runner.backends.servers.session import EngineSession
 from runner.contracts.backend import Backend, Examples, Session
 from runner.contracts.context import versions
+from runner.contracts.shipped import Shipped
 from runner.contracts.signature import Signature
 from runner.contracts.task import TOKENIZER
 from runner.core.errors import UserError
+from runner.core.files import visible_files
 from runner.core.records import Artifact
 from runner.models.artifact_files import artifact_files
 from runner.models.tokenizer import SAVE_TOKENIZER, load_tokenizer
+from runner.spec.fields import is_local
 
 # Scoring asks for a token after its longest row, and llama.cpp stops one short of a full context.
 _SPARE_TOKENS = 2
+_SHIPPED_PORT = 8000
+_SCRIPT = """#!/bin/sh
+# The command that was measured. Further arguments are passed on.
+cd "$(dirname "$0")" || exit
+exec {command} "$@"
+"""
 
 
 class EngineBackend(Backend):
@@ -94,3 +104,31 @@ class StartedBackend(EngineBackend):
         port, options = free_port(), cast(StartedEngine, self.context.job.experiment)
         process = ServerProcess(self.command(artifact, port), self.variables_for(artifact, port), self.context.scratch)
         return Connection(options, f"http://{HOST}:{port}/v1", process=process)
+
+    def shipped(self, artifact: Artifact, signature: Signature) -> Shipped:
+        """The command that was measured, on the copies of its files."""
+        options = cast(StartedEngine, self.context.job.experiment)
+        places = {mount: f"./{Path(mount).name}" for mount in options.mounts}
+        places[artifact.path] = "." if Path(artifact.path).is_dir() else f"./{Path(artifact.path).name}"
+
+        def moved(word: str) -> str:
+            for path in sorted(filter(is_local, places), key=len, reverse=True):
+                word = word.replace(path, places[path])
+            return word
+
+        program, *arguments = map(moved, self.command(artifact, _SHIPPED_PORT))
+        variables = self.variables_for(artifact, _SHIPPED_PORT)
+        settings = [f"{name}={moved(variables[name])}" for name in options.env]
+        command = shlex.join(
+            ["env", *settings] * bool(settings) + [Path(program).name if is_local(program) else program, *arguments]
+        )
+        files = {
+            str(file.relative_to(Path(mount).parent)): file
+            for mount in options.mounts
+            for file in visible_files(Path(mount))
+        }
+        script = _SCRIPT.format(command=command)
+        usage = (
+            f"`sh serve.sh` serves OpenAI's protocol on port {_SHIPPED_PORT}, with the context size that was measured."
+        )
+        return Shipped(files, texts={"serve.sh": script}, usage=usage)

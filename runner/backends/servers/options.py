@@ -12,7 +12,18 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, Validati
 from runner.backends.servers.flags import flag_name
 from runner.spec.experiment import Options, TuningRecipe, is_sif
 from runner.spec.features import TASKS
-from runner.spec.fields import Count, Dtype, LocalPath, Lower, Several, Text, Whole, existing_path, is_local
+from runner.spec.fields import (
+    Count,
+    Dtype,
+    LocalPath,
+    Lower,
+    Several,
+    Text,
+    WeightsFile,
+    Whole,
+    beside_spec,
+    is_local,
+)
 from runner.spec.service import Service
 
 if TYPE_CHECKING:
@@ -30,17 +41,6 @@ def _as_word(value: Any) -> Any:
     return str(value) if isinstance(value, int | float | Path) and not isinstance(value, bool) else value
 
 
-def _beside_spec(name: str, info: ValidationInfo) -> str:
-    """An absolute path if there is such a file, or if `name` can only be a path. Else `name` as it is."""
-    try:
-        path = existing_path(name, info)
-    except ValueError:
-        if name.startswith(("./", "../", "~/")):
-            raise
-        return name
-    return path if name.startswith(".") or Path(path).is_file() else name
-
-
 def _mounting(given: Mapping[str, Any], words: Iterable[str]) -> dict[str, Any]:
     """The table, with those of `words` that are files here among its `mounts`."""
     mounts = given.get("mounts", [])
@@ -50,7 +50,6 @@ def _mounting(given: Mapping[str, Any], words: Iterable[str]) -> dict[str, Any]:
 
 Word = Annotated[str, BeforeValidator(_as_word)]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
-WeightsFile = Annotated[Text, BeforeValidator(_as_word), AfterValidator(_beside_spec)]
 
 
 class Engine(Options):
@@ -130,7 +129,7 @@ class KnownEngine(StartedEngine):
         """A value that names a file, such as an adapter, becomes its path, and is mounted."""
         if not (isinstance(given, Mapping) and isinstance(options := given.get("options"), Mapping)):
             return given
-        paths = {key: _beside_spec(value, info) for key, value in options.items() if isinstance(value, str) and value}
+        paths = {key: beside_spec(value, info) for key, value in options.items() if isinstance(value, str) and value}
         return _mounting(given, paths.values()) | {"options": {**options, **paths}}
 
     @model_validator(mode="after")
@@ -254,7 +253,7 @@ class Server(StartedEngine):
             raise ValueError('`command` is a list, as in ["my-server", "--port", "{port}"]; no shell reads it')
         if not isinstance(words, list | tuple):
             return given
-        paths = {word: _beside_spec(word, info) for word in words if isinstance(word, str) and not is_local(word)}
+        paths = {word: beside_spec(word, info) for word in words if isinstance(word, str) and not is_local(word)}
         return _mounting(given, paths.values()) | {"command": [paths.get(str(word), word) for word in words]}
 
     @model_validator(mode="after")

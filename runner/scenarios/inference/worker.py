@@ -14,7 +14,7 @@ from runner.scenarios.inference.steps import ForwardStep, GenerationStep
 from runner.scenarios.inference.streamed import StreamedStep
 from runner.spec.timing import Shape
 from runner.worker.implementations import backend_for, task_for
-from runner.worker.real_rows import timed_rows, width
+from runner.worker.real_rows import timed_rows
 
 
 class Inference(Scenario):
@@ -34,7 +34,7 @@ class Inference(Scenario):
         shape = Shape.model_validate(case)
         if shape.sequence_length == "dataset":
             batches = self._real_rows(shape)
-            length = max(map(width, batches))
+            length = max(map(self._task.length_of, batches))
         else:
             batches, length = [self._task.synthetic(shape.batch_size, shape.tokens)], shape.tokens
         require_checked(self._context, length + (shape.new_tokens or 0))
@@ -52,7 +52,7 @@ class Inference(Scenario):
         batches = timed_rows(self._task, Path(self._context.assignment.encoded), shape.batch_size)
         if not batches:
             raise UserError(f"the dataset has fewer rows than a batch of {shape.batch_size}; lower timing.batch_size")
-        longest, limit = max(map(width, batches)), self._context.model.max_length
+        longest, limit = max(map(self._task.length_of, batches)), self._context.model.max_length
         if shape.new_tokens and limit and longest + shape.new_tokens > limit:
             raise UserError(
                 f"rows of {longest} tokens plus new_tokens {shape.new_tokens} are beyond the model's limit, "

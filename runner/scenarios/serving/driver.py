@@ -1,6 +1,7 @@
 """Sends requests when they are due, whatever has become of earlier ones, and notes what happens to each."""
 
 import asyncio
+import gc
 import time
 from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from runner.spec.serving import MOST_IN_FLIGHT
 from runner.worker.trackers import clock
 
 _TICK_S, _PREPARING_S = 0.1, 0.02
+# Among a thousand streams even the smallest collection stops the loop for 20 ms. This many objects take about 1 GB.
+_OBJECTS_PER_COLLECTION = 5_000_000
 _PAUSE_AFTER_FAILURE_S = 0.1  # Else a user whose requests fail at once would send thousands.
 
 
@@ -125,12 +128,15 @@ class Driver:
 
     async def _watched(self, work: Coroutine[Any, Any, None]) -> None:
         self._start, cpu_s, ticking = clock.now(), time.thread_time(), asyncio.create_task(self._tick())
+        usual = gc.get_threshold()
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         try:
             await work
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
         finally:
             ticking.cancel()
+            gc.set_threshold(*usual)
         self.busy_share = (time.thread_time() - cpu_s) / max(self._now(), _TICK_S)
 
     async def _tick(self) -> None:

@@ -13,7 +13,7 @@ class TrainingTraits(ScenarioTraits):
     needs_trained_head = False
     takes_dataset = False
     capability = "backward"
-    own_keys = ("mixed_precision", "gradient_accumulation")
+    own_keys = ("mixed_precision", "gradient_accumulation", "lora")
 
     @classmethod
     def job_faults(cls, job: Job) -> Iterator[str]:

@@ -19,6 +19,7 @@ from runner.contracts.signature import Array, Batch
 from runner.core.errors import UserError
 from runner.core.records import Runtime
 from runner.models.loading import DTYPES, as_tensors, load_model
+from runner.scenarios.training.lora import add_lora
 from runner.spec.timing import Shape
 from runner.worker.implementations import task_for
 from runner.worker.trackers import clock
@@ -43,12 +44,17 @@ class Training(Scenario):
         ).train()
         warn_if_unaligned(context, self.model)
         self.model.config.use_cache = False
+        if options.lora:
+            add_lora(self.model, options.lora)
+        self._trained = [weight for weight in self.model.parameters() if weight.requires_grad]
+        if not self._trained:
+            raise UserError(f"no weight of {context.model.name} takes gradients; unfreeze some, or set `lora`")
         torch.manual_seed(context.job.seed)  # For dropout.
         if options.compile:
             prepare_compiler(context)
         compiled = partial(torch.compile, dynamic=False, mode=options.compile_mode)
         self._by_length = by_length(self.model, lambda model: compiled(model) if options.compile else model)
-        self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=LEARNING_RATE, fused=True)
+        self.optimizer = torch.optim.AdamW(self._trained, lr=LEARNING_RATE, fused=True)
         self._scaler = torch.amp.GradScaler(context.device, enabled=options.mixed_precision == "fp16")
 
     def runtime(self) -> Runtime:
@@ -58,6 +64,7 @@ class Training(Scenario):
         if got != DTYPES.get(asked := self._options.mixed_precision or ""):
             raise UserError(f"PyTorch cannot autocast to {asked} on this device; change `mixed_precision`")
         runtime.details |= self._options.model_dump(include={"mixed_precision", "gradient_accumulation", "compile"})
+        runtime.details["trained_weights"] = sum(weight.numel() for weight in self._trained)
         runtime.details["optimizer"] = "AdamW, fused"
         return runtime
 

@@ -1,6 +1,7 @@
 """What the classifiers of texts and of images share: logits that mean one class, several classes, or a number."""
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -93,6 +94,16 @@ class Classifier(ScoredTask):
         for name, share in zip(names, (weights / weights.sum()).tolist(), strict=True):
             shares[name] += share
         return {"answer": names[logits.argmax()], "shares": shares}
+
+    def shipped_classes(self, details: Record) -> tuple[dict[str, Path], Record]:
+        """The file and the settings with which a script reads the logits."""
+        is_binary = "positive_label" in details["method"]
+        reading = "number" if self.regression else "several classes" if self.several else "one class"
+        settings = {
+            "reading": "one class" if is_binary else reading,
+            "labels": details["classes" if is_binary else "outputs"],
+        }
+        return {"classes.py": Path(__file__).with_name("shipped_classes.py")}, settings
 
     def scorer(self, details: Record) -> Scorer:
         if "positive_label" in details["method"] or not (self.regression or self.several):

@@ -17,8 +17,6 @@ from runner.contracts.assignment import Model
 from runner.contracts.signature import Array, Batch
 
 _TOKENS, _INDEX = "features.bin", "features.npz"
-# Rows are sorted by length within runs of so many, which pads nearly as little as sorting them all.
-_SORTED_RUN = 2048
 # In these, padding changes the other tokens' states in spite of the mask, through convolution, pooling or blocks.
 _FEELS_PADDING = ("big_bird", "canine", "convbert", "fnet", "funnel", "mobilebert", "mra", "nystromformer", "yoso")
 
@@ -53,6 +51,9 @@ def read_lines(path: Path) -> Iterator[Any]:
 
 class Features:
     """Reads what `write_features` wrote."""
+
+    # Rows are sorted by length within runs of so many, which pads nearly as little as sorting them all.
+    sorted_run = 2048
 
     def __init__(self, folder: Path, model: Model, *, pad_left: bool = False) -> None:
         self._path, self._model, self._pad_left = folder / _TOKENS, model, pad_left
@@ -90,7 +91,7 @@ class Features:
 
     def outputs(self, run: Callable[[Batch], Batch], batch_size: int, done: Callable[[int], None]) -> Iterator[Batch]:
         """Each feature's outputs, in order. Rows of like length are run together, so little work goes on padding."""
-        span = max(1, _SORTED_RUN // batch_size) * batch_size
+        span = max(1, self.sorted_run // batch_size) * batch_size
         for first in range(0, len(self), span):
             # The longest come first, so that a lack of memory shows at once.
             order = first + np.argsort(-self.lengths[first : first + span], kind="stable")

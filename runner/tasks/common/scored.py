@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import shutil
 from abc import abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -18,16 +19,18 @@ from runner.contracts.backend import Session
 from runner.contracts.signature import Batch, Tensor
 from runner.contracts.task import EXAMPLES, Task
 from runner.core.errors import UserError
-from runner.core.metrics import Statistics
-from runner.core.records import ChangedExample, Notice, Quality
+from runner.core.metrics import Floats, Statistics
+from runner.core.records import ChangedExample, Metric, Notice, Quality
 from runner.data.evaluate_modules import with_further_metrics
 from runner.data.rows import Rows
 from runner.data.table import Row
 from runner.spec.dataset import Dataset
 from runner.tasks.common.changes import write_changes
 from runner.tasks.common.features import Feature, Features, read_lines, write_features, write_lines
+from runner.tasks.common.own_score import own_scores
 from runner.tasks.common.rows import read_rows
 from runner.tasks.common.scorers import Scorer
+from runner.tasks.common.scripts import EXAMPLE_FILES
 
 PREDICTIONS = "predictions.jsonl"
 _DETAILS = "details.json"
@@ -50,6 +53,9 @@ class Example:
     label: Any  # None where there is none.
     features: list[Feature]
     truncated: bool = False
+    raw: list[Any] | None = None  # Its texts, where `inputs` has them without the spaces around them.
+    # Where `inputs` only name it: saves the raw input under this path with a suffix of its own, which it returns.
+    save: Callable[[Path], Path] | None = None
 
 
 @dataclass
@@ -68,6 +74,7 @@ class ScoredTask(Task):
 
     default_batch_size = 16
     pad_left = False
+    takes_own_score = True
     has_windows = True  # Whether an example's several features are windows over one text.
     write_features = staticmethod(write_features)
 
@@ -110,19 +117,7 @@ class ScoredTask(Task):
         if dataset.max_tokens:
             raise UserError("dataset.max_tokens is for text generation; use dataset.limit or dataset.max_length")
         plan = self.plan(dataset, folder, labelled)
-        counts = Counter(dict.fromkeys(("examples", "truncated", "unlabelled"), 0))
-        with self.write_features(folder) as add_feature, write_lines(folder / EXAMPLES) as add_example:
-            for number, example in read_rows(plan.rows, plan.example):
-                if not example or (plan.labelled and example.label is None):
-                    counts["unlabelled" if example else "empty"] += 1
-                    continue
-                counts.update(examples=1, truncated=example.truncated)
-                if len(example.features) > 1 and self.has_windows:
-                    counts["windowed"] += 1
-                for feature in example.features:
-                    add_feature(feature)
-                kept = {"row": number, "inputs": example.inputs, "label": example.label}
-                add_example(kept | {"features": len(example.features)})
+        counts = self._write(read_rows(plan.rows, plan.example), plan, folder)
         if not counts["examples"]:
             raise UserError(
                 f"{plan.rows.table.name} has no row with text in {plan.rows.columns}; check dataset.columns"
@@ -133,6 +128,22 @@ class ScoredTask(Task):
         details = {"counts": counts, "labelled": plan.labelled, "method": facts | plan.method}
         (folder / _DETAILS).write_text(json.dumps(details | plan.details))
         return details
+
+    def _write(self, examples: Iterable[tuple[int, Example | None]], plan: Plan, folder: Path) -> Counter[str]:
+        counts = Counter(dict.fromkeys(("examples", "truncated", "unlabelled"), 0))
+        with self.write_features(folder) as add_feature, write_lines(folder / EXAMPLES) as add_example:
+            for number, example in examples:
+                if not example or (plan.labelled and example.label is None):
+                    counts["unlabelled" if example else "empty"] += 1
+                    continue
+                counts.update(examples=1, truncated=example.truncated)
+                if len(example.features) > 1 and self.has_windows:
+                    counts["windowed"] += 1
+                for feature in example.features:
+                    add_feature(feature)
+                kept = {"row": number, "inputs": example.inputs, "label": example.label}
+                add_example(kept | {"features": len(example.features)})
+        return counts
 
     def _warn_of(self, counts: Counter[str], plan: Plan) -> None:
         total = counts["examples"] + counts["unlabelled"] + counts["empty"]
@@ -150,6 +161,30 @@ class ScoredTask(Task):
 
     def label_names(self, encoded: Path) -> list[str] | None:
         return read_details(encoded).get("outputs")
+
+    def shipped_example(self, example: Example, prediction: Record) -> tuple[Any, Any] | None:
+        """Its raw input and its answer, in the forms of the task's script. None if that cannot take it."""
+        inputs = example.raw or example.inputs
+        return inputs[0] if len(inputs) == 1 else inputs, prediction["answer"]
+
+    def shipped_examples(self, session: Session, folder: Path, count: int) -> list[tuple[Any, Any]]:
+        """The first examples take the very path that they took to be scored."""
+        dataset, work = self.context.job.dataset, self.context.scratch / "first"
+        assert dataset
+        work.mkdir()
+        plan = self.plan(dataset, work, labelled=True)
+        usable = (pair for pair in read_rows(plan.rows, plan.example) if pair[1])
+        first = list(islice((pair for pair in usable if pair[1].label is not None or not plan.labelled), count))
+        self._write(first, plan, work)
+        shutil.copyfile(self.context.encoded / _DETAILS, work / _DETAILS)
+        self.predict(work, session)
+        found = []
+        for (row, example), prediction in zip(first, read_lines(self.context.scratch / PREDICTIONS), strict=True):
+            if (pair := self.shipped_example(example, prediction)) and example.save:
+                (folder / EXAMPLE_FILES).mkdir(exist_ok=True)
+                pair = str(example.save(folder / EXAMPLE_FILES / str(row)).relative_to(folder)), pair[1]
+            found += [pair] if pair else []
+        return found
 
     def features(self, encoded: Path) -> Features:
         return Features(encoded, self.model, pad_left=self.pad_left)
@@ -192,22 +227,37 @@ class ScoredTask(Task):
         for example, prediction in zip(read_lines(encoded / EXAMPLES), read_lines(scratch / PREDICTIONS), strict=True):
             identity.update(json.dumps([example["row"], example["inputs"]]).encode())
             scorer.add(example["label"] if details["labelled"] else None, prediction["answer"])
-        assert scorer.metric.formula, "a scorer's metric has a formula"
-        statistics = Statistics(scorer.metric.formula, scorer.values, f"{scorer.metric.name} {identity.hexdigest()}")
+        own = self._own_scores(details)
+        metric, values = own or (scorer.metric, scorer.values)
+        assert metric.formula, "a scorer's metric has a formula"
+        statistics = Statistics(metric.formula, values, f"{metric.name} {identity.hexdigest()}")
         statistics.save(scratch)
         counts = details["counts"]
         fields = {"examples": counts.pop("examples"), "counts": counts, "classes": scorer.classes()}
         fields["method"] = details["method"] | {"batch_size": self.batch_size}
         if details["labelled"]:
             metrics = with_further_metrics(self.context, scorer.metrics(), partial(self._module_inputs, encoded))
-            fields |= {"metric": scorer.metric.name, "score": metrics[scorer.metric.name], "metrics": metrics}
-            fields["declared_metrics"] = [scorer.metric]
+            metrics |= {metric.name: statistics.score()} if own else {}
+            fields |= {"metric": metric.name, "score": metrics[metric.name], "metrics": metrics}
+            fields["declared_metrics"] = [metric]
             if notice := scorer.notice():
                 self.context.warn(notice)
         if baseline := self._comparable_baseline(statistics):
             fields |= self._compare(encoded, baseline, scorer)
             fields["agreement"] = (fields["examples"] - fields["changed"]) / fields["examples"]
-        return Quality(**fields)
+        return Quality(**fields | ({"gained": None, "lost": None} if own else {}))
+
+    def for_own_score(self, prediction: Record) -> tuple[Any, Any]:
+        """The answer and the label, as `dataset.score` gets them."""
+        return prediction["answer"], prediction["label"]
+
+    def _own_scores(self, details: Record) -> tuple[Metric, Floats] | None:
+        if not (own := self.context.job.dataset and self.context.job.dataset.score):
+            return None
+        if not details["labelled"]:
+            raise UserError("dataset.score needs labels, and the data has none; check dataset.columns, or remove it")
+        predictions = read_lines(self.context.scratch / PREDICTIONS)
+        return own_scores(own, ((each["row"], *self.for_own_score(each)) for each in predictions))
 
     def _module_inputs(self, encoded: Path, features: Any) -> Record:
         labels = [example["label"] for example in read_lines(encoded / EXAMPLES)]

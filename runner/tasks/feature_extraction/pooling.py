@@ -100,6 +100,12 @@ class Pooling:
             weights |= {f"{index}.{name}": value.float().numpy() for name, value in load_state_dict(str(file)).items()}
         np.savez(encoded / _DENSE, **weights)
 
+    def shipped(self, encoded: Path) -> tuple[dict[str, Path], dict[str, Any]]:
+        """The files and the settings with which a script embeds a text."""
+        files = {"embedding.py": Path(__file__).with_name("shipped_embedding.py"), _DENSE: encoded / _DENSE}
+        layers = [(kind, activation) for kind, _, activation in self.layers]
+        return files, {"pooling": self.modes, "layers": layers, "lower_case": self.lower_case, "width": self.width}
+
     def embedder(self, encoded: Path) -> Callable[[Array, Array], Array]:
         with np.load(encoded / _DENSE) as saved:
             weights = dict(saved)

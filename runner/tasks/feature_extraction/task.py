@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from runner.contracts.backend import Session
+from runner.contracts.shipped import Shipped
 from runner.contracts.signature import Array, Batch, Signature, Tensor
 from runner.core.errors import UserError
 from runner.data.columns import LIKELY_TEXT_PAIR, POSSIBLE_TEXT_PAIR, TEXT, Role, find_column, unused_text
@@ -18,8 +19,9 @@ from runner.data.values import as_score
 from runner.spec.dataset import Dataset
 from runner.tasks.common import targets
 from runner.tasks.common.rows import refuse_keys, row_texts
-from runner.tasks.common.scored import Example, Plan, Record, ScoredTask
+from runner.tasks.common.scored import Example, Plan, Record, ScoredTask, read_details
 from runner.tasks.common.scorers import Correlations, Scorer
+from runner.tasks.common.scripts import SAMPLE_TEXTS, picked, script_beside, text_script
 from runner.tasks.common.tokenizer import TextTokenizer, choose_length
 from runner.tasks.feature_extraction.pooling import Pooling
 
@@ -41,6 +43,7 @@ _SAME_COSINE = 0.01
 
 class FeatureExtraction(ScoredTask):
     has_windows = False
+    sample_rows = SAMPLE_TEXTS
 
     def signature(self) -> Signature:
         config = self.model.config
@@ -79,7 +82,7 @@ class FeatureExtraction(ScoredTask):
             if not (all(texts) and all(feature["input_ids"] for feature in features)):
                 return None
             label = read(row["label"]) if read else None
-            return Example([text.strip() for text in texts], label, [*features], any(cut))
+            return Example([text.strip() for text in texts], label, [*features], any(cut), raw=texts)
 
         method = {"max_length": length, "truncation_side": tokenizer.loaded.truncation_side, **pooling.method}
         return Plan(rows, bool(read), example, method)
@@ -118,6 +121,17 @@ class FeatureExtraction(ScoredTask):
 
     def scorer(self, details: Record) -> Scorer:
         return Correlations()
+
+    def shipped(self, encoded: Path) -> Shipped:
+        method = read_details(encoded)["method"]
+        files, settings = Pooling(self.model).shipped(encoded)
+        settings |= picked(method, "max_length", "truncation_side") | {"prefix": method.get("prompt", "")}
+        usage = "For a text, the answer is its embedding. For a list of two, it is their cosine."
+        return text_script(self.model, encoded, script_beside(__file__) | files, settings, usage)
+
+    def shipped_example(self, example: Example, prediction: Record) -> tuple[Any, Any]:
+        texts, answer = example.raw or example.inputs, prediction["answer"]
+        return (texts[0], _unpacked(answer).tolist()) if len(texts) == 1 else (texts, answer)
 
     def show(self, example: Record, answer: Any) -> str:
         if isinstance(answer, str):

@@ -1,4 +1,4 @@
-"""The model's image processor, and processed images on disk."""
+"""The size of a classifier's images, and processed images on disk."""
 
 import os
 import zlib
@@ -6,7 +6,6 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,40 +15,18 @@ from runner.contracts.signature import Array, Batch
 from runner.core.errors import UserError
 from runner.core.files import digest_of_file
 from runner.tasks.common.features import Feature, Features
+from runner.tasks.common.images import PIXELS, load_processor
 
-PIXELS = "pixel_values"
 _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 _IMAGES, _INDEX = "images.bin", "images.npy"
-
-
-def load_processor(model: Model) -> Callable[[Any], Array]:
-    """Turns an RGB image into one row of the model's input."""
-    from transformers import AutoImageProcessor
-
-    try:
-        # torchvision resizes a little differently, so a score would depend on whether it is installed.
-        processor = AutoImageProcessor.from_pretrained(
-            model.folder, backend="pil", trust_remote_code=model.trust_remote_code
-        )
-    except (OSError, ValueError, TypeError, ImportError) as error:
-        raise UserError(
-            f"the image processor of {model.name} does not load ({str(error).strip()[:200]}); "
-            "save it beside the model with `processor.save_pretrained`"
-        ) from error
-    mode = "L" if model.config.get("num_channels") == 1 else "RGB"
-
-    def process(image: Any) -> Array:
-        # Left to guess, it would take the rows of an image that is 1 or 3 pixels high for its channels.
-        pixels = np.atleast_3d(np.asarray(image.convert(mode))).transpose(2, 0, 1)
-        return np.asarray(processor(pixels, input_data_format="channels_first")[PIXELS][0], np.float32)
-
-    return process
 
 
 def image_shape(context: Context) -> list[int]:
     """Channels, height and width: what the processor gives, or without one, what the config says."""
     model = context.model
     files = [digest_of_file(file) for name in _PROCESSOR_FILES if (file := Path(model.folder, name)).is_file()]
+    if timm := model.config.get("pretrained_cfg"):
+        return list(timm["input_size"])
     if not files:
         config = model.config.get("vision_config") or model.config
         size = config.get("image_size") or 224

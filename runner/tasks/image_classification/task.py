@@ -2,11 +2,13 @@
 
 import hashlib
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from runner.contracts.assignment import Model
+from runner.contracts.shipped import Shipped
 from runner.contracts.signature import Batch, Signature, Tensor
 from runner.core.files import digest_of_value
 from runner.data.columns import Role
@@ -16,9 +18,11 @@ from runner.data.table import Row
 from runner.spec.dataset import Dataset
 from runner.tasks.common.classifier import LABEL, Classifier
 from runner.tasks.common.features import Features
+from runner.tasks.common.images import PIXELS, image_script, load_processor, sample_image, save_image
 from runner.tasks.common.rows import refuse_keys
-from runner.tasks.common.scored import Example, Plan
-from runner.tasks.image_classification.pixels import PIXELS, Images, image_shape, load_processor, write_images
+from runner.tasks.common.scored import Example, Plan, read_details
+from runner.tasks.common.scripts import script_beside
+from runner.tasks.image_classification.pixels import Images, image_shape, write_images
 from runner.tasks.image_classification.synonyms import SynonymLabels
 
 _IMAGE = Role("image", ("img", "picture", "photo", "jpg", "png"), lambda values: all(map(is_image, values)))
@@ -57,6 +61,14 @@ class ImageClassification(Classifier):
             # Examples are told apart by their inputs, and many images have no name of their own.
             described = f"{name} ({hashlib.sha256(image.tobytes()).hexdigest()[:12]})"
             label = read(row["label"]) if read else None
-            return Example([described], label, [{PIXELS: process(image)}])
+            return Example([described], label, [{PIXELS: process(image)}], save=partial(save_image, image))
 
         return Plan(rows, bool(read), example, {"image_shape": self.model.image_shape} | method, details)
+
+    def dataset_to_ship_from(self, folder: Path) -> Dataset:
+        return self.context.job.dataset or Dataset(path=str(save_image(sample_image(0), folder / "sample").parent))
+
+    def shipped(self, encoded: Path) -> Shipped:
+        files, settings = self.shipped_classes(read_details(encoded))
+        usage = "An input is the path of an image. Its answer is a class, a list of classes or a number."
+        return image_script(self.model, script_beside(__file__) | files, settings, usage)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from runner.contracts.shipped import Shipped
 from runner.contracts.signature import Batch, Signature, Tensor
 from runner.core.records import Notice
 from runner.data.columns import Role, is_prose
@@ -15,8 +16,9 @@ from runner.data.values import as_list, as_text, parse_literal
 from runner.spec.dataset import Dataset
 from runner.tasks.common.features import Feature
 from runner.tasks.common.rows import survey
-from runner.tasks.common.scored import Example, Plan, Record, ScoredTask
+from runner.tasks.common.scored import Example, Plan, Record, ScoredTask, read_details
 from runner.tasks.common.scorers import Scorer
+from runner.tasks.common.scripts import picked, script_beside, text_script
 from runner.tasks.common.tokenizer import TextTokenizer, Windows, choose_length
 from runner.tasks.question_answering.spans import Spans
 
@@ -44,6 +46,7 @@ _ROLES = (
 
 class QuestionAnswering(ScoredTask):
     default_batch_size = 8
+    sample_rows = ({"question": "When does the shop open?", "context": "The shop opens at nine, and closes at six."},)
 
     def signature(self) -> Signature:
         outputs = tuple(Tensor(name, "float32", ("batch", "sequence")) for name in ("start_logits", "end_logits"))
@@ -73,7 +76,8 @@ class QuestionAnswering(ScoredTask):
             return Example(texts, label, *_features(tokenizer, texts, windows)) if all(texts) else None
 
         method = windows.method | {"unanswerable": unanswerable}
-        return Plan(rows, has_labels, example, method, {"cls_id": tokenizer.loaded.cls_token_id})
+        details = {"cls_id": tokenizer.loaded.cls_token_id, "passage_first": tokenizer.loaded.padding_side == "left"}
+        return Plan(rows, has_labels, example, method, details)
 
     def _warn_of_blanks(self, rows: Rows) -> None:
         """An empty list says that there is no answer. A blank cell may just not have been filled in."""
@@ -94,6 +98,14 @@ class QuestionAnswering(ScoredTask):
 
     def scorer(self, details: Record) -> Scorer:
         return Spans()
+
+    def shipped(self, encoded: Path) -> Shipped:
+        details = read_details(encoded)
+        settings = picked(
+            details | details["method"], "max_length", "stride", "unanswerable", "cls_id", "passage_first"
+        )
+        usage = "An input is a list of a question and its passage. `start` and `end` of the answer count characters."
+        return text_script(self.model, encoded, script_beside(__file__), settings, usage)
 
     def show(self, example: Record, answer: Any) -> str:
         return (answer if isinstance(answer, str) else " | ".join(dict.fromkeys(answer))) or "(no answer)"

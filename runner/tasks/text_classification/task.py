@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from runner.contracts.context import Context
+from runner.contracts.shipped import Shipped
 from runner.contracts.signature import Signature, Tensor
 from runner.core.errors import UserError
 from runner.data.columns import LIKELY_TEXT_PAIR, SURE_TEXT_PAIR, TEXT, TEXT_PAIR, Role
@@ -15,7 +16,8 @@ from runner.tasks.common import targets
 from runner.tasks.common.classifier import LABEL, Classifier
 from runner.tasks.common.labels import Labels
 from runner.tasks.common.rows import refuse_keys, row_texts
-from runner.tasks.common.scored import Example, Plan
+from runner.tasks.common.scored import Example, Plan, read_details
+from runner.tasks.common.scripts import SAMPLE_TEXTS, picked, script_beside, text_script
 from runner.tasks.common.tokenizer import TextTokenizer, choose_length
 
 # Labels such as these are about two texts.
@@ -23,6 +25,8 @@ _ABOUT_A_PAIR = re.compile("entail|contradict|duplicate|paraphrase|equivalent|re
 
 
 class TextClassification(Classifier):
+    sample_rows = SAMPLE_TEXTS
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.pad_left = self.model.config.get("model_type") == "xlnet"  # It classifies from the last position.
@@ -53,10 +57,16 @@ class TextClassification(Classifier):
                 return None
             feature, cut = tokenizer.feature(texts, length)
             label = read(row["label"]) if read else None
-            return Example([text.strip() for text in texts], label, [feature], cut)
+            return Example([text.strip() for text in texts], label, [feature], cut, raw=texts)
 
         method |= {"max_length": length, "truncation_side": tokenizer.loaded.truncation_side}
         return Plan(rows, bool(read), example, method, details)
+
+    def shipped(self, encoded: Path) -> Shipped:
+        files, settings = self.shipped_classes(details := read_details(encoded))
+        settings |= picked(details["method"], "max_length", "truncation_side")
+        usage = "An input is a text, or a list of two. Its answer is a class, a list of classes or a number."
+        return text_script(self.model, encoded, script_beside(__file__) | files, settings, usage)
 
     def _second_text(self) -> Role:
         # sentence-transformers leaves one of these keys in the config of a cross-encoder.

@@ -117,6 +117,10 @@ class Answers(PromptedTask):
     def show(self, example: Record, answer: Any) -> str:
         return " | ".join(answer) if isinstance(answer, list) else str(answer)
 
+    def shipped_example(self, example: Example, prediction: Record) -> tuple[Any, Any] | None:
+        answer = None if prediction["answer"].startswith(_NO_ANSWER) else prediction["answer"]
+        return super().shipped_example(example, {"answer": answer})
+
     def sameness(self, baseline: Iterator[Record]) -> Callable[[Any, Any], bool]:
         return lambda ours, theirs: normalised(ours) == normalised(theirs)
 

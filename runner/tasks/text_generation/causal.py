@@ -9,7 +9,9 @@ from runner.contracts.signature import Batch, Signature, Tensor
 from runner.contracts.task import Task
 from runner.core.errors import UserError
 from runner.core.records import Notice
+from runner.spec.dataset import DEFAULT_NEW_TOKENS, Dataset
 from runner.tasks.common.features import Features
+from runner.tasks.common.scripts import SAMPLE_TEXTS
 
 _INPUTS = ("input_ids", "attention_mask")
 _IGNORED_LABEL = -100
@@ -47,6 +49,16 @@ class CausalTask(Task):
             self.context.warn(Notice(code="truncated", message=message, remedy="Lower timing.new_tokens.", figure=cut))
         for batch in features.shuffled(batch_size, job.seed):
             yield {name: array[:, -room:].copy() for name, array in batch.items()}
+
+    @property
+    def usual_new_tokens(self) -> int:
+        return min(DEFAULT_NEW_TOKENS, (self.model.max_length or 2**31) // 2)
+
+    def dataset_to_ship_from(self, folder: Path) -> Dataset:
+        """A perplexity has no answers, so its script writes on from a plain prompt."""
+        if (dataset := self.context.job.dataset) and self.takes_own_score and not dataset.own_data:
+            return dataset
+        return self.sample_dataset(folder, SAMPLE_TEXTS[1:], scoring="answers", max_new_tokens=self.usual_new_tokens)
 
     def require_known(self, highest_token: int) -> None:
         if highest_token >= self.model.vocab_size:

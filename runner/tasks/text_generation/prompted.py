@@ -1,12 +1,13 @@
 """What choices and answers share: each row is a question, put to the model after the same solved examples."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from runner.contracts.shipped import Shipped
 from runner.core.errors import UserError
 from runner.data.columns import SAMPLE_ROWS, Role
 from runner.data.rows import Rows, open_rows
@@ -14,7 +15,9 @@ from runner.data.table import Layout, Row
 from runner.spec.dataset import Dataset
 from runner.tasks.common.rows import read_rows, refuse_keys
 from runner.tasks.common.scored import Example, Plan, Record, ScoredTask, read_details
+from runner.tasks.common.scripts import picked, script_beside, text_script
 from runner.tasks.common.tokenizer import TextTokenizer, choose_length
+from runner.tasks.text_generation.asking import end_tokens
 from runner.tasks.text_generation.causal import CausalTask
 from runner.tasks.text_generation.prompts import Prompter, Question, QuestionReader, shown, unused_prose
 
@@ -89,13 +92,31 @@ class PromptedTask(CausalTask, ScoredTask):
             else:
                 ids = prompter.fitted(prompter.ids(prompter.text(question)), length)
                 made = Example([shown(question)], None, [{"input_ids": ids}])
+            made = replace(made, raw=[text, *made.inputs[1:]] if (text := _one_turn(question)) else None)
             self.require_known(max(max(feature["input_ids"]) for feature in made.features))
             return made
 
         settings = self.settings(asking) if labelled else {}
         method = dataset.model_dump(include=_METHOD_KEYS, exclude_none=True)
         method |= {"chat": prompter.is_chat, "shots": len(shots), "max_length": length}
-        return Plan(rows, questions.labelled, example, method | settings, settings | {"frame": _frame(prompter)})
+        details = settings | _framing(prompter) | {"end_of_tokenizer": tokenizer.loaded.eos_token_id}
+        return Plan(rows, questions.labelled, example, method | settings, details)
+
+    def shipped(self, encoded: Path) -> Shipped:
+        details = read_details(encoded)
+        ends = end_tokens(self.model, details["end_of_tokenizer"])
+        defaults = {"max_new_tokens": self.usual_new_tokens, "stop": [], "extract": None, "end_tokens": ends}
+        settings = defaults | picked(
+            details | details["method"], *defaults, "max_length", "start", "before", "after", "gap"
+        )
+        template = details["method"].get("prompt", "")
+        usage = "An input is a prompt, or a list of a prompt and its choices, of which the answer is a place."
+        usage += f" Write the prompt as it was scored: `{template!r}`." if "{" in template else ""
+        return text_script(self.model, encoded, script_beside(__file__), settings, usage)
+
+    def shipped_example(self, example: Example, prediction: Record) -> tuple[Any, Any] | None:
+        """The script takes no conversation of several turns, and cuts a long prompt in a simpler way."""
+        return super().shipped_example(example, prediction) if example.raw and not example.truncated else None
 
     def tokenizer_rows(self, inputs: list[Any]) -> list[Any]:
         """The shots and the chat template are tokenized with each question."""
@@ -104,7 +125,8 @@ class PromptedTask(CausalTask, ScoredTask):
 
     @cached_property
     def _frame(self) -> str:
-        return str(read_details(self.context.encoded)["frame"])
+        details = read_details(self.context.encoded)
+        return str(details["before"] + details["after"])
 
     def _open(self, kind: type[Questions], reader: QuestionReader, dataset: Dataset, source: Dataset) -> Questions:
         roles, further = kind.columns(dataset)
@@ -137,8 +159,16 @@ class PromptedTask(CausalTask, ScoredTask):
         return shots
 
 
-def _frame(prompter: Prompter) -> str:
+def _framing(prompter: Prompter, mark: str = "\ue000") -> Record:
+    """What stands around each question."""
     try:
-        return prompter.text("")
+        before, _, after = prompter.text(mark).rpartition(mark)
     except ValueError as error:
         raise UserError(f"dataset.system or dataset.shots cannot be used: {error}") from error
+    return {"before": before, "after": after, "start": prompter.start, "gap": "" if prompter.is_chat else " "}
+
+
+def _one_turn(question: Question) -> str | None:
+    if isinstance(question, str):
+        return question
+    return question[0]["content"] if [message["role"] for message in question] == ["user"] else None

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from runner.contracts.shipped import Shipped
 from runner.contracts.signature import Batch, Signature, Tensor
 from runner.data.columns import Role, is_prose
 from runner.data.rows import open_rows
@@ -16,8 +17,9 @@ from runner.spec.dataset import Dataset
 from runner.tasks.common.features import Feature
 from runner.tasks.common.labels import Labels
 from runner.tasks.common.rows import survey
-from runner.tasks.common.scored import Example, Plan, Record, ScoredTask
+from runner.tasks.common.scored import Example, Plan, Record, ScoredTask, read_details
 from runner.tasks.common.scorers import Scorer
+from runner.tasks.common.scripts import picked, script_beside, text_script
 from runner.tasks.common.tokenizer import TextTokenizer, Windows, choose_length
 from runner.tasks.token_classification.tags import Entities, Tags, as_iob2, entities
 
@@ -38,6 +40,8 @@ _TAGS = Role("tags", ("ner_tags", "ner_tag", "ner", "labels", "label", "tag"), _
 
 
 class TokenClassification(ScoredTask):
+    sample_rows = ({"tokens": ["Maria", "Lopez", "flew", "from", "Lima", "to", "Oslo", "."]},)
+
     def signature(self) -> Signature:
         logits = Tensor("logits", "float32", ("batch", "sequence"))
         return Signature("AutoModelForTokenClassification", self.inputs(), (logits,))
@@ -81,6 +85,18 @@ class TokenClassification(ScoredTask):
 
     def scorer(self, details: Record) -> Scorer:
         return Entities()
+
+    def shipped(self, encoded: Path) -> Shipped:
+        details = read_details(encoded)
+        settings = picked(details["method"], "max_length", "stride") | {"labels": details["outputs"]}
+        usage = (
+            "An input is a text, or a list of words as they were scored. `start` and `end` of an entity count words."
+        )
+        return text_script(self.model, encoded, script_beside(__file__), settings, usage)
+
+    def shipped_example(self, example: Example, prediction: Record) -> tuple[Any, Any]:
+        found = entities(prediction["answer"])
+        return example.inputs[0], [{"kind": kind, "start": start, "end": end} for kind, start, end in found]
 
     def sameness(self, baseline: Iterator[Record]) -> Callable[[Any, Any], bool]:
         return _same_entities

@@ -16,7 +16,7 @@ from runner.core.records import Artifact, Quality, Runtime
 from runner.machine import pinning
 from runner.worker.implementations import backend_for, preload, task_for
 from runner.worker.readback import verify
-from runner.worker.real_rows import timed_rows, width
+from runner.worker.real_rows import timed_rows
 
 
 @Versions.handler
@@ -58,10 +58,10 @@ def examples_for(context: Context, task: Task) -> Examples:
 def _rows_by_length(context: Context, task: Task) -> dict[int, int]:
     encoded, job = context.assignment.encoded, context.job
     sizes = [task.scored_size(Path(encoded))] if encoded else []
-    for shape in job.shapes(context.model.task):
+    for shape in context.shapes:
         prompt = shape.tokens
         if encoded and shape.sequence_length == "dataset":
-            prompt = max(map(width, timed_rows(task, Path(encoded), shape.batch_size)), default=1)
+            prompt = max(map(task.length_of, timed_rows(task, Path(encoded), shape.batch_size)), default=1)
         length = job.traits.longest_text(job, prompt + (shape.new_tokens or 0), context.model.max_length)
         sizes.append((job.traits.rows_at_once(job) or shape.batch_size, length))
     return {length: rows for rows, length in sorted(sizes)}

@@ -11,10 +11,12 @@ from runner.contracts.context import Context, versions
 from runner.contracts.requests import Describe
 from runner.core.errors import UserError
 from runner.core.records import Notice
+from runner.models.adapters import with_adapter
 from runner.models.tokenizer import load_tokenizer
 from runner.spec import features
-from runner.spec.heads import TASKS, head_task, kind_of, misfit, task_of
+from runner.spec.heads import TASKS, head_task, kind_of, misfit, task_of, task_without_config
 from runner.spec.model import Job
+from runner.spec.rules import key_of_another_task
 from runner.worker.implementations import task_for
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt", "vocab.json", "*.model")
@@ -33,11 +35,7 @@ _RANDOM_WEIGHTS = Notice(
 @Describe.handler
 def describe(context: Context, request: Describe) -> Model:
     model = context.model
-    key = {"model": model.digest, "code": model.trust_remote_code, "recipe": 1, **versions("transformers")}
-    facts = context.cache.get("described", key, lambda _: _read(model)).details
-    described = model.model_copy(update=facts)
-    described.task = context.job.task or task_of(described.config, Path(model.folder), scored=False) or ""
-    _check_task(context.job, described)
+    described = _with_config(context) if model.folder else model.model_copy(update={"task": task_without_config()})
     assignment = context.assignment.model_copy(update={"model": described})
     described = task_for(replace(context, assignment=assignment)).describe()
     _check_shapes(context.job, described)
@@ -49,6 +47,15 @@ def describe(context: Context, request: Describe) -> Model:
     return described
 
 
+def _with_config(context: Context) -> Model:
+    model = with_adapter(context)
+    key = {"model": model.digest, "code": model.trust_remote_code, "recipe": 1, **versions("transformers")}
+    described = model.model_copy(update=context.cache.get("described", key, lambda _: _read(model)).details)
+    described.task = context.job.task or task_of(described.config, Path(model.folder), scored=False) or ""
+    _check_task(context.job, described)
+    return described
+
+
 def _read(model: Model) -> dict[str, Any]:
     from transformers import AutoConfig
 
@@ -56,6 +63,8 @@ def _read(model: Model) -> dict[str, Any]:
         config = AutoConfig.from_pretrained(model.folder, trust_remote_code=model.trust_remote_code)
     except ImportError as error:
         cause = str(error).strip().partition(". ")[0]
+        if "timm" in cause:
+            raise UserError(f"{model.name} needs timm; install evenbench[timm], and use --launcher process") from error
         raise UserError(
             f"{model.name} cannot be read ({cause}); install that, or name a model for one of: {TASKS}"
         ) from error
@@ -71,12 +80,17 @@ def _read(model: Model) -> dict[str, Any]:
     pad_ids = (getattr(source, "pad_token_id", None) for source in (text, tokenizer))
     limit = getattr(text, "max_position_embeddings", None) or -1
     return {
-        "config": json.loads(config.to_json_string(use_diff=False)),
+        # timm's wrapper saves its labels under a key of its own.
+        "config": json.loads(config.to_json_string(use_diff=False)) | {"id2label": _by_text(config.id2label)},
         "input_names": ["input_ids", "attention_mask", *(["token_type_ids"] if _has_types(text, tokenizer) else [])],
         "vocab_size": vocab_size,
         "pad_id": next((pad_id for pad_id in pad_ids if pad_id is not None and 0 <= pad_id < vocab_size), 0),
         "max_length": limit - 2 * (config.model_type in _OFFSET_POSITIONS) if limit > 0 else None,
     }
+
+
+def _by_text(names: dict[int, str] | None) -> dict[str, str] | None:
+    return {str(index): name for index, name in names.items()} if names else None
 
 
 def _has_types(config: Any, tokenizer: Any) -> bool:
@@ -121,9 +135,11 @@ def _check_task(job: Job, model: Model) -> None:
 def _check_shapes(job: Job, model: Model) -> None:
     if job.timing.new_tokens and not job.generates(model.task):
         raise UserError(f"timing.new_tokens is for generating text, and this is {model.task}; remove it")
-    if refusal := job.timing.refusal(model.task) or job.experiment.job_refusal(job, model.task):
+    if refusal := job.timing.refusal(model.task, is_fixed=model.is_fixed) or job.experiment.job_refusal(
+        job, model.task
+    ):
         raise UserError(refusal)
-    if refusal := job.traits.task_refusal(job, model.task):
+    if refusal := job.traits.task_refusal(job, model.task) or key_of_another_task(job, model.task):
         raise UserError(refusal)
     for shape in job.shapes(model.task):
         prompt = shape.tokens

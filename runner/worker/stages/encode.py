@@ -22,6 +22,8 @@ from runner.worker.implementations import task_for
 @Encode.handler
 def encode(context: Context, request: Encode) -> Encoded:
     scored, calibration = context.job.dataset, calibration_data(context.job)
+    if scored and scored.score and not task_for(context).takes_own_score:
+        raise UserError("dataset.score is for answers that each have a label, which this is not; remove it")
     scored_rows = _encode(context, scored, labelled=True) if scored else None
     if scored_rows:
         _require_scoring_libraries(context, Path(scored_rows))
@@ -67,8 +69,10 @@ def _encode(context: Context, dataset: Dataset, *, labelled: bool) -> str:
         "code": context.model.trust_remote_code,
         "task": context.model.task,
         "data": content_digest(context, dataset),
-        "options": dataset.model_dump(mode="json", exclude={"metrics", "metric_options", "batch_size"}),
+        "options": dataset.model_dump(mode="json", exclude={"metrics", "metric_options", "batch_size", "score"}),
         "labelled": labelled,
+        "own_score": bool(dataset.score),
+        "columns": {name: each.column for name, each in context.job.inputs.items()},
         "seed": context.job.seed,
         **versions("transformers", "tokenizers", "datasets", "pillow"),
     }

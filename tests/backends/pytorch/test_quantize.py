@@ -10,9 +10,10 @@ from pydantic import ValidationError
 
 from runner.backends.pytorch.options import PyTorch
 from runner.backends.pytorch.weights import build_weights
-from runner.contracts.requests import Build, ListShipment
+from runner.contracts.requests import Build
 from runner.core.errors import UserError
 from runner.core.paths import bundled
+from runner.shipping.requests import Assemble
 from runner.spec.model import Spec
 from runner.spec.rules import faults
 from runner.worker.implementations import backend_for
@@ -66,9 +67,10 @@ def test_what_is_shipped_is_the_quantized_copy(tiny_bert, tmp_path):
     experiment = {"backend": "pytorch", "quantization": "dynamic"}
     context = encoded(tmp_path, tiny_bert, bundled("specs") / "data" / "reviews.csv", experiment, limit=2).context
     artifact = context.assignment.artifact = Build().answer(context)
-    files = ListShipment().answer(context).files
-    assert {str(Path(files[name]).parent) for name in ("model.safetensors", "config.json")} == {artifact.path}
-    assert "manifest.json" not in files
+    done = Assemble(examples=2).answer(context)
+    for name in ("model.safetensors", "config.json"):
+        assert Path(done.folder, name).read_bytes() == Path(artifact.path, name).read_bytes()
+    assert done.examples == 2 and not Path(done.folder, "manifest.json").exists()
 
 
 def test_the_share_counts_attention_and_the_head(quantized):

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from runner.contracts.requests import ListShipment, Survey, TimeTokenizer
+from runner.contracts.requests import Survey, TimeTokenizer
 from runner.core.records import Artifact
+from runner.worker.implementations import task_for
 from tests.support.models import save_tiny_bert
 from tests.support.scoring import encoded
 
@@ -26,6 +27,4 @@ def test_rows_are_counted_and_timed_and_only_classes_are_shipped(tmp_path, head,
     context.assignment.artifact = Artifact(path=context.model.folder)
     assert Survey().answer(context).scored.count == 3
     assert TimeTokenizer(2).answer(context) > 0
-    shipment = ListShipment().answer(context)
-    assert shipment.labels == shipped
-    assert {"config.json", "tokenizer.json", "model.safetensors"} <= shipment.files.keys()
+    assert task_for(context).label_names(context.encoded) == shipped

@@ -1,0 +1,1 @@
+"""`runner export` and `runner verify`: a folder that runs what was measured, without evenbench."""

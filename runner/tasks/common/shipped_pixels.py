@@ -1,0 +1,18 @@
+"""From an image's file to the model's input."""
+
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+from runtime import HERE, SETTINGS
+from transformers import AutoImageProcessor
+
+PROCESSOR = AutoImageProcessor.from_pretrained(HERE, **SETTINGS["processor"])
+
+
+def pixels_of(file: str) -> tuple[dict[str, Any], tuple[int, int]]:
+    """Also gives the width and the height of the image, once it is upright."""
+    image = ImageOps.exif_transpose(Image.open(file)).convert("RGB").convert(SETTINGS["mode"])
+    given = image if SETTINGS["takes_images"] else np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+    pixels = PROCESSOR(given, input_data_format="channels_first")["pixel_values"]
+    return {"pixel_values": np.asarray(pixels, np.float32)}, image.size

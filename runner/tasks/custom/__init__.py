@@ -1,0 +1,1 @@
+"""Any module or graph: tensors in, tensors out."""
