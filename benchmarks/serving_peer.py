@@ -5,28 +5,30 @@
 
 import json
 import os
+import re
 import resource
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
 
 import httpx2
+import numpy as np
 
 from benchmarks.common import Target, finish, peer_python
 from benchmarks.gguf import SMOLLM2, smollm2_gguf
 from runner.machine.pinning import usable_cores
-from runner.scenarios.serving.figures import percentile_of
+from runner.scenarios.serving.figures import percentile_of, times_of
 from tests.support.decoders import save_tiny_decoder
 from tests.support.loads import serving
 from tests.support.servers import Running, running, scripted_command
 
-PROMPT, SECONDS = 32, 60
+PROMPT, NEW_TOKENS, ROUNDS, ROUND_S = 32, 16, 3, 15
+COUNTERS = ("prompt_seconds", "prompt_tokens", "tokens_predicted_seconds", "tokens_predicted")
 SERVER_CORE, CLIENT_CORE = usable_cores()[:2]
 # Their names for our measures, and how many of our units each of theirs is.
 THEIRS = {
@@ -66,8 +68,14 @@ def ours(server: Running, model: object, users: int, new_tokens: int, scratch: P
     return serving(scratch, model, {"backend": "endpoint", "url": server.url}, {"concurrency": users}, timing)
 
 
+def servers_own_times(server: Running) -> np.ndarray:
+    """So far: the seconds and the tokens of its prefills, and those of its decoding."""
+    text = httpx2.get(server.url.replace("/v1", "/metrics"), trust_env=False).text
+    return np.array([float(re.search(rf"^llamacpp:{name}_total (.+)", text, re.MULTILINE)[1]) for name in COUNTERS])
+
+
 def figures(scratch: Path) -> list[Target]:
-    """Each has one user, at the same time: from one minute to the next, a shared machine drifts by far more than 5%."""
+    """A shared machine drifts by far more than 5% between two rounds. So each mean is divided by the server's own."""
     subprocess.run(["llama-quantize", smollm2_gguf(), scratch / "q8.gguf", "Q8_0"], check=True, capture_output=True)
     command = [
         "llama-server",
@@ -76,31 +84,40 @@ def figures(scratch: Path) -> list[Target]:
         "-t",
         "1",
         "-np",
-        "2",
+        "1",
         "--no-cache-prompt",
         "--cache-ram",
         "0",
     ]
+
+    def mine(number: int) -> list[float]:
+        served = serve(ROUND_S, number=number)
+        return [*(np.nanmean(times_of(served, measure)) for measure in THEIRS), 1000 / served.tokens_per_s]
+
+    def theirs(_: int) -> list[float]:
+        found = guidellm(server, SMOLLM2, 1, NEW_TOKENS, ROUND_S, scratch)
+        means = [unit * found[name]["mean"] for name, unit in THEIRS.values()]
+        return [*means, 1000 / found["output_tokens_per_second"]["mean"]]
+
+    def over_the_servers(side, number: int) -> np.ndarray:
+        before, found = servers_own_times(server), side(number)
+        prefill_s, read, decode_s, written = servers_own_times(server) - before
+        prefill, decode = 1000 * prefill_s / read * PROMPT, 1000 * decode_s / written * NEW_TOKENS
+        return np.array(found) / [prefill, decode / (NEW_TOKENS - 1), prefill + decode, (prefill + decode) / NEW_TOKENS]
+
     with (
-        on_its_core(lambda port: [*command, "--host", "127.0.0.1", "--port", str(port)]) as server,
-        ours(server, SMOLLM2, 1, 16, scratch) as serve,
-        ThreadPoolExecutor(1) as pool,
+        on_its_core(lambda port: [*command, "--metrics", "--host", "127.0.0.1", "--port", str(port)]) as server,
+        ours(server, SMOLLM2, 1, NEW_TOKENS, scratch) as serve,
     ):
-        serve(1)
-        peer, slots = (
-            pool.submit(guidellm, server, SMOLLM2, 1, 16, SECONDS, scratch),
-            server.url.replace("/v1", "/slots"),
-        )
-        while not (peer.done() or any(slot["is_processing"] for slot in httpx2.get(slots, trust_env=False).json())):
-            time.sleep(0.1)
-        mine, theirs = serve(SECONDS - 1, number=1), peer.result()
-    pairs = {
-        name: (percentile_of([mine], name, 50), unit * theirs[its]["median"]) for name, (its, unit) in THEIRS.items()
-    }
-    pairs["tokens/s"] = mine.tokens_per_s, theirs["output_tokens_per_second"]["mean"]
+        rounds = [[over_the_servers(side, number) for side in (mine, theirs)] for number in range(ROUNDS)]
     return [
-        Target(f"{name}, ours / guidellm's: {one:.4g} / {other:.4g}, % apart", 100 * abs(one / other - 1), "<=", 5)
-        for name, (one, other) in pairs.items()
+        Target(
+            f"{name} over the server's own, ours {one:.3f} and guidellm's {other:.3f}: % apart",
+            100 * abs(one / other - 1),
+            "<=",
+            5,
+        )
+        for name, one, other in zip((*THEIRS, "time for a token"), *np.median(rounds, axis=0), strict=True)
     ]
 
 

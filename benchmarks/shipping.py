@@ -1,7 +1,7 @@
 """Models in, and folders out. Each folder is verified in a new environment that has only its own requirements.
 
-`modules` takes a convolutional and a recurrent module from `init` to a tuned folder. `hub` holds `tune`'s MiniLM against
-the Hub's ready int8 file.
+`modules` takes a convolutional and a recurrent module from `init` to a tuned folder. `hub` holds `tune`'s MiniLM
+against the Hub's ready int8 file.
 """
 
 import json
@@ -29,7 +29,7 @@ MODULES = """
 from torch import nn
 
 def convolutional():
-    blocks = [layer for width in (3, 64, 64) for layer in (nn.Conv2d(width, 64, 3, padding=1), nn.BatchNorm2d(64), nn.ReLU())]
+    blocks = [nn.Sequential(nn.Conv2d(width, 64, 3, padding=1), nn.BatchNorm2d(64), nn.ReLU()) for width in (3, 64, 64)]
     return nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(256, 10))
 
 class Recurrent(nn.Module):
@@ -69,7 +69,7 @@ def modules(scratch: Path) -> list[Target]:
     targets, random = [], np.random.default_rng(0)
     for name, shape in ROWS.items():
         # Rows differ in their level, as real ones do. Pure noise would give nearly the same outputs for all.
-        rows = random.normal(size=(400, *shape)) + random.normal(size=(400, shape[0], *[1] * (len(shape) - 1)))
+        rows = random.normal(size=(1000, *shape)) + random.normal(size=(1000, shape[0], *[1] * (len(shape) - 1)))
         np.savez(scratch / "rows.npz", x=rows.astype(np.float32))
         runner(scratch, "init", f"models.py:{name}", "--dataset", "rows.npz", "--force")
         quick = ["--set", "timing={batch_size = 8, seconds = 1}", "--time-budget", "4m", "--launcher", "process"]
@@ -100,7 +100,8 @@ def hub(scratch: Path) -> list[Target]:
     reports = run_spec(tomli_w.dumps(spec))
     ours, theirs = reports[winner["name"]], reports["hub"]
     speedup, quality = ours.shapes[0].phases["forward"].speedup, ours.quality
-    scores = f"{quality.score:.4f} less {theirs.quality.score:.4f} ({quality.score_delta_low:+.4f} to {quality.score_delta_high:+.4f})"
+    ends = f"{quality.score_delta_low:+.4f} to {quality.score_delta_high:+.4f}"
+    scores = f"{quality.score:.4f} less {theirs.quality.score:.4f} ({ends})"
     return [
         Target(
             f"{winner['name']} over the Hub's int8 ({speedup.low:.2f} to {speedup.high:.2f})", speedup.value, ">=", 1

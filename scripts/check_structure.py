@@ -14,7 +14,8 @@ from runner.spec.features import BACKENDS, SCENARIOS, TASKS
 GENERIC = ("engine", "worker", "launchers", "results", "data")
 # A released import path, the stored report's fields, and the CSV's columns.
 EXEMPT_FILES = ("worker/plugin.py", "results/operators.py", "results/columns.py")
-# An argument of Docker's; the report's field `operators` and the module of its type; a variable that torch reads; a spelling of a split.
+# An argument of Docker's; the report's field `operators` and the module of its type; a variable that torch reads; a
+# spelling of a split.
 EXEMPT_WORDS = re.compile(
     r'custom_context=|(report|results)\.operators|operators: OperatorResults|PYTORCH_NVML|"train", "training"'
 )

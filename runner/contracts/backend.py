@@ -1,7 +1,7 @@
 """What a backend does: build an artifact, load it, call it. It knows no task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,6 +54,10 @@ class Session(ABC):
         It returns the new tokens, batch x new_tokens.
         """
         raise NotImplementedError
+
+    def bind_decode(self, batch: Batch, most: int, ends: Sequence[int]) -> Callable[[Callable[[], None]], Array]:
+        """For a signature with `decoding`: as `bind_generate`, but it stops once each row has written one of `ends`."""
+        raise UserError("this backend cannot run a model with an encoder and a decoder; choose another")
 
     def last_logits(self, batch: Batch, count: int) -> Array:
         """For a stateful signature: the logits of the last `count` tokens. Override it to spare the others' memory."""

@@ -22,6 +22,14 @@ class Tensor:
 
 
 @dataclass(frozen=True)
+class Decoding:
+    """How a model with an encoder writes. It starts from the input `decoder_input_ids`."""
+
+    suppressed: tuple[int, ...] = ()  # Tokens that it never writes,
+    suppressed_first: tuple[int, ...] = ()  # and those that it does not begin with.
+
+
+@dataclass(frozen=True)
 class Signature:
     """Inputs are keyword arguments of the transformers model, and outputs are fields of what it returns."""
 
@@ -31,3 +39,5 @@ class Signature:
     stateful: bool = False  # A decoder with a key-value cache, whose sessions can `generate`.
     # When a text grows beyond so many tokens, all its positions are encoded anew, so its cache must be filled again.
     cache_void_after: int | None = None
+    decoding: Decoding | None = None  # Set for a model with an encoder and a decoder. Its sessions can `bind_decode`.
+    part: str = ""  # `encoder` or `decoder`, where a backend builds those of such a model apart.

@@ -65,6 +65,14 @@ class Task(ABC):
         known = {"input_ids": tokens, "attention_mask": mask}
         return {tensor.name: known.get(tensor.name, np.zeros(size, np.int64)) for tensor in self.signature().inputs}
 
+    def timed(self, session: Session, *, is_real: bool) -> Session:
+        """The session whose `bind` is timed, where a task's one call is more than a forward pass."""
+        return session
+
+    def work_of_row(self, *, is_real: bool) -> tuple[float, str]:
+        """How much such a call gets done for each row, and the unit of that per second."""
+        return 1, "samples/s"
+
     def length_of(self, batch: Batch) -> int:
         """The `sequence_length` of a batch; 1 where there is none."""
         inputs = self.signature().inputs

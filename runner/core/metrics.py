@@ -14,13 +14,15 @@ from runner.core.records import Metric, Scale
 Floats = NDArray[np.float64]
 
 STATISTICS_FILE = "statistics.npz"
+_RESAMPLES, _AT_ONCE = 1000, 50
 
 # What no report declares: the metrics of older reports, those beside a task's main one, and the names and keys of the
 # `evaluate` library's modules. By scale, and by whether higher is better.
 _NAMES: dict[tuple[Scale, bool], str] = {
     ("share", True): """accuracy precision recall f1 f1_macro exact_match correctness roc_auc bleu google_bleu meteor
         rouge rouge1 rouge2 rougeL rougeLsum bertscore mauve mean_iou mean_accuracy seqeval poseval code_eval xnli
-        overall_accuracy overall_precision overall_recall overall_f1 competition_math balanced_accuracy ndcg mrr""",
+        overall_accuracy overall_precision overall_recall overall_f1 competition_math balanced_accuracy ndcg mrr
+        recall_at_10 recall_at_100 accuracy_at_1 rouge_1 rouge_2 map_50 map_75""",
     ("share", False): "wer cer mer wil error_rate character cer_score charcut_mt brier_score",
     ("correlation", True): "spearman spearmanr pearson pearsonr matthews_correlation",
     ("amount", True): "sacrebleu chrf sari nist_mt bleurt comet frugalscore r_squared squad squad_v2",
@@ -63,7 +65,23 @@ FORMULAS: dict[Formula, Callable[[Floats], float]] = {
     "f1": lambda values: f1(*values.sum(axis=0)),  # Right, predicted, expected.
     "spearman": _spearman,  # Prediction, label.
     "perplexity": lambda values: float(np.exp(values[:, 0].sum() / values[:, 1].sum())),  # Sum of -log p, tokens.
+    "resampled": lambda values: float(values[0, 0]),  # Its rows are no examples: see `resampled`.
 }
+
+
+def resampled(score: Callable[[Floats], Floats], units: int, finest: float, seed: int) -> Floats:
+    """The statistics of a corpus metric that only its library can work out, so that the worker must resample it.
+
+    `score` takes a row of weights for each resample, which say how often each independent unit was drawn. All
+    experiments draw alike, which pairs them. The first row has the score itself, the number of units, and the worth of
+    the finest change, such as a word's. Each other row has a resample's score.
+    """
+    random, scores = np.random.default_rng(seed), [score(np.ones((1, units)))]
+    for _ in range(_RESAMPLES // _AT_ONCE):
+        scores.append(score(random.multinomial(units, np.full(units, 1 / units), _AT_ONCE).astype(np.float64)))
+    values = np.zeros((1 + _RESAMPLES, 3))
+    values[:, 0], values[0, 1:] = np.concatenate(scores), (units, finest)
+    return values
 
 
 @dataclass(frozen=True)

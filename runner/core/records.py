@@ -9,7 +9,7 @@ Verdict = Literal["faster", "slower", "same", "unclear"]
 # A share runs from 0 to 1 and a correlation from -1 to 1. An amount has a scale of its own.
 Scale = Literal["share", "correlation", "amount"]
 # How the examples' statistics add up to a score. `runner.core.metrics.FORMULAS` says what each needs.
-Formula = Literal["mean", "mean_amount", "f1", "spearman", "perplexity"]
+Formula = Literal["mean", "mean_amount", "f1", "spearman", "perplexity", "resampled"]
 
 
 class Record(BaseModel):

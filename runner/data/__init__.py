@@ -5,12 +5,13 @@ from pkgutil import resolve_name
 
 from runner.contracts.context import Context
 from runner.core.errors import UserError
-from runner.core.files import digest_of_path, digest_of_value
+from runner.core.files import digest_of_files, digest_of_path, digest_of_value
 from runner.data.evaluate_modules import module_sources
 from runner.data.remote import CalibrationData, fetch_dataset
 from runner.spec.dataset import SOURCE_KEYS, Dataset
 from runner.spec.fields import is_local
 from runner.spec.input_files import function_files
+from runner.spec.media import media_files
 from runner.spec.model import Job
 
 
@@ -32,6 +33,8 @@ def content_digest(context: Context, dataset: Dataset, *, online: bool = False) 
         return str(resolve_name(dataset.own_data)(context, dataset, online=online))
     if is_local(dataset.path):
         digest = digest_of_path(Path(dataset.path))
+        if media := media_files(Path(dataset.path)):
+            digest = digest_of_value([digest, digest_of_files(media)])
     else:
         digest = str(fetch_dataset(context, dataset, online=online).details["digest"])
     shots = dataset.shot_rows()
@@ -46,6 +49,7 @@ def calibration_data(job: Job) -> CalibrationData | None:
     if not (path := rows.path or (job.dataset and not job.dataset.own_data and job.dataset.path)):
         raise UserError("static quantization needs rows to calibrate on; add a [dataset], or set calibration.path")
     inherited = {"columns", "max_length", "stride", "scoring", "prompt", "chat", "system"}
+    inherited |= {"prefixes", "language", "image_size"}
     if job.dataset and path == job.dataset.path:
         inherited |= set(SOURCE_KEYS)
     shared = {key: getattr(job.dataset, key) for key in inherited} if job.dataset and not job.dataset.own_data else {}

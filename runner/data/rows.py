@@ -97,11 +97,13 @@ def open_rows(
     labelled: bool = True,
     adapt: Callable[[Table], Table] = lambda table: table,
     further: Mapping[str, str] | None = None,
+    read: Callable[[ReadOptions], Table | None] = lambda reading: None,
 ) -> Rows:
     """Read a dataset, find the column for each role, and choose the rows by split, part and limit.
 
     Without `labelled`, labels are not looked for. `adapt` may add columns before they are chosen.
     `further` are the columns that other keys than `columns` name, each under its key, which is its role.
+    `read` reads a layout that is no plain table, if the data has it.
     """
     task, stated = context.model.task, dataset.columns.model_dump(exclude_none=True)
     names = [role.name for role in roles]
@@ -109,7 +111,7 @@ def open_rows(
         raise UserError(f"dataset.columns.{stray[0]} is not for {task}, which reads {listing(names)}; remove it")
     roles, stated = [*roles, *(Role(key, (), any) for key in further or ())], stated | dict(further or {})
     reading = ReadOptions(dataset, layout, expected_names(roles, stated), context.warn)
-    table = adapt(select_split(_read(context, reading), reading))
+    table = adapt(select_split(read(reading) or _read(context, reading), reading))
     if isinstance(dataset, CalibrationData):
         stated = {role: name for role, name in stated.items() if not name or name.isdigit() or find_column(table, name)}
         stated |= further or {}

@@ -25,8 +25,9 @@ from runner.machine.gpus import describe_gpus
 from runner.results.report import Environment, Report, Status
 from runner.results.store import report_path, save_report
 from runner.spec.experiment import is_sif
-from runner.spec.features import BACKENDS
+from runner.spec.features import BACKENDS, TASKS
 from runner.spec.input_files import what_changed
+from runner.spec.model import Job
 from runner.spec.timing import Shape
 
 
@@ -186,7 +187,7 @@ def needs_of(placed: Placed, *, cache: Path, cpus: tuple[int, ...] = (), online:
         image=image,
         service=service,
         base=base,
-        extra=dataset.scoring if (dataset := placed.job.dataset) and dataset.own_data else None,
+        extra=_extra_outside_images(placed.job),
         addon=experiment.addon(),
         gpus=tuple(gpu.uuid for gpu in placed.gpus),
         cpus=cpus,
@@ -194,6 +195,12 @@ def needs_of(placed: Placed, *, cache: Path, cpus: tuple[int, ...] = (), online:
         writable=(cache,),
         online=online,
     )
+
+
+def _extra_outside_images(job: Job) -> str | None:
+    if job.dataset and job.task and not TASKS[job.task].extra_is_in_images:
+        return TASKS[job.task].extra
+    return job.dataset.scoring if job.dataset and job.dataset.own_data else None
 
 
 def blank_report(placed: Placed, position: int, context: ComparisonContext) -> Report:

@@ -17,7 +17,15 @@ VOCABULARIES = ("*.model", "tokenizer.model.*", "*.spm", "*.codes", "*.tokenizer
 # What it takes to use the weights elsewhere. By name, as a user's folder may also hold checkpoints and training data.
 COMPANION_FILES = (
     *("config.json", "generation_config.json", "*processor_config.json", "LICENSE*"),
-    *("tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "vocab.*", "merges.txt", "bpe.codes"),
+    *(
+        "tokenizer*.json",
+        "special_tokens_map.json",
+        "added_tokens.json",
+        "normalizer.json",
+        "vocab.*",
+        "merges.txt",
+        "bpe.codes",
+    ),
     *(*VOCABULARIES, "dict.txt", "chat_template.*"),
     *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json", "[0-9]_*/*"),
 )
@@ -103,8 +111,12 @@ def read_settings(file: Path) -> dict[str, Any]:
 def _optional_files(snapshot: Path, job: Job, listing: Collection[str]) -> Iterator[str]:
     """The optional files that this job would read. Without one, a default takes its place in silence."""
     task = job.task or head_task(read_settings(snapshot / "config.json")) or _EMBEDDING_TASK
+    if read_settings(snapshot / "config.json").get("is_encoder_decoder") and "max_new_tokens" in TASKS[task].own_keys:
+        yield "generation_config.json"
     # An embedder may name the head of the decoder that it was made from.
-    if task == _EMBEDDING_TASK or (not job.task and task == "text-generation" and MODULES in listing):
+    if "prefixes" in TASKS[task].own_keys or (
+        not job.task and TASKS[task].head_is_often_replaced and MODULES in listing
+    ):
         yield from _embedder_files(snapshot, job)
     if not TASKS[task].reads_text:
         if not (snapshot / "processor_config.json").is_file():

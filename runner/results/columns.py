@@ -106,7 +106,9 @@ _ALL = (
     Column("goodput", "number", "Requests a second that succeeded within every limit.", "1/s", "higher"),
     Column("capacity", "number", "The highest rate at which the limits hold and no queue grows.", "1/s", "higher"),
     Column("cost_per_million", "number", "Of tokens written within the limits, or else of requests.", better="lower"),
+    Column("real_time_factor", "number", "For speech: the time taken, over the length of the audio.", better="lower"),
 )
+AUDIO_UNIT = "audio s/s"  # A throughput in it is the inverse of the real-time factor.
 COLUMNS = {column.name: column for column in _ALL}
 # The columns that hold the ends of a figure's 95% interval.
 INTERVALS = {
@@ -120,7 +122,7 @@ TIMES = {
     *(name for name in COLUMNS if name.startswith(("latency_", "speedup"))),
     *("throughput", "energy_j", "load_s", "perf_at_p", "gb_per_s", "gflop_per_s", "wall_speedup"),
     *(name for name in COLUMNS if name.startswith(("ttft_", "tpot_"))),
-    *("output_tokens_per_s", "goodput", "capacity", "cost_per_million"),
+    *("output_tokens_per_s", "goodput", "capacity", "cost_per_million", "real_time_factor"),
 }
 
 

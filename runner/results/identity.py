@@ -33,7 +33,7 @@ _NOT_THE_EXPERIMENT = {"cpu_flags", "gpus", "image_id", "hardware"} | {
     "cpus", "platform", "launcher_reason", "isolation", "runtime", "base_image",
 }  # fmt: skip
 # Where the data lies, what is reported beside the score, and how the model is run on it.
-_NOT_THE_DATA = ("path", "revision", "metrics", "metric_options", "batch_size", "score")
+_NOT_THE_DATA = ("path", "revision", "metrics", "metric_options", "batch_size", "score", "prefixes", "image_size")
 # Keys of a job that an experiment may override, or that are its own.
 _OWN_KEYS = (
     "experiment",

@@ -66,6 +66,8 @@ def wilson(share: float, total: int) -> Interval:
 
 def delta_interval(formula: Formula, candidate: Floats, baseline: Floats, seed: int) -> Interval | None:
     """For the candidate's score less the baseline's. None where there are too few examples to resample."""
+    if formula == "resampled":
+        return _from_resamples(candidate, baseline)
     if formula == "mean" and np.isin(candidate, (0, 1)).all() and np.isin(baseline, (0, 1)).all():
         return tango(int((candidate > baseline).sum()), int((candidate < baseline).sum()), len(candidate))
     if len(candidate) < 2:
@@ -73,6 +75,14 @@ def delta_interval(formula: Formula, candidate: Floats, baseline: Floats, seed: 
     return (
         _perplexity(candidate, baseline) if formula == "perplexity" else _bootstrap(formula, candidate, baseline, seed)
     )
+
+
+def _from_resamples(candidate: Floats, baseline: Floats) -> Interval | None:
+    (delta, *deltas), (units, finest) = candidate[:, 0] - baseline[:, 0], baseline[0, 1:]
+    if units < 2:
+        return None
+    low, high = _percentiles(np.array(deltas)[np.isfinite(deltas)], delta, int(units))
+    return float(min(low, delta - _UNSEEN * finest)), float(max(high, delta + _UNSEEN * finest))
 
 
 def _perplexity(candidate: Floats, baseline: Floats) -> Interval:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from runner.core.metrics import metric_of
 from runner.core.records import Record
-from runner.results.columns import COLUMNS, INTERVALS, TIMES
+from runner.results.columns import AUDIO_UNIT, COLUMNS, INTERVALS, TIMES
 from runner.results.identity import data_id, hardware_id
 from runner.results.presentation import presentation_of
 from runner.results.report import Phase, Report, ShapeResult, config_table
@@ -130,6 +130,8 @@ def _phase(report: Report, name: str | None, phase: Phase) -> Row:
     # The driver's figure is the only one that all backends have, and it includes the allocator's.
     vram = (_largest((cost.vram_used_mb, cost.vram_reserved_mb, cost.vram_allocated_mb)) for cost in costs)
     row["peak_vram_mb"] = _largest(vram)
+    if phase.throughput and phase.throughput_unit == AUDIO_UNIT:
+        row["real_time_factor"] = 1 / phase.throughput
     if phase.latency:
         row |= {column: getattr(phase.latency, key) for column, key in _LATENCY.items()}
     if (speedup := phase.speedup) and report.experiment != report.baseline:

@@ -79,7 +79,7 @@ def write_export(
         assembled = trial.worker.call(request, trial.assignment)
         objection = decide(Evidence.of(report), Evidence.of(baseline) if baseline else None).objection
         assert report.artifact
-        is_exact = trial.job.experiment.dtype == "fp32" and "quantized_share" not in report.artifact.details
+        is_exact = trial.job.experiment.dtype == "fp32" and "quantized_share" not in str(report.artifact.details)
         facts = {"evenbench": __version__, "examples": assembled.examples, "tolerance": EXACT if is_exact else ROUNDED}
         texts = {"README.md": card(report, assembled, objection), **(more or {})}
         written = write_folder(folder, Path(assembled.folder), texts, facts)

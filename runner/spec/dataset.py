@@ -9,6 +9,7 @@ from pydantic import (
     Field,
     JsonValue,
     SerializerFunctionWrapHandler,
+    StringConstraints,
     model_serializer,
     model_validator,
 )
@@ -41,6 +42,9 @@ _PROMPTING_KEYS = {key for scoring, keys in _SCORING_KEYS.items() if scoring != 
 # fetches the data, and gives its digest.
 _OWN_DATA = {"lm-eval": "runner.tasks.text_generation.harness.tasks:digest"}
 DEFAULT_NEW_TOKENS = 128
+_LATER_COLUMNS = ("reference", "query", "document", "audio", "group")
+# Other tasks read these too, so without `scoring` they are checked once the task is known.
+WRITING_KEYS = (*_OF_PROMPTS, "max_new_tokens", "stop")
 # Writing these out changes nothing.
 IMPLIED = {"scoring": "perplexity", "chat": False, "max_new_tokens": DEFAULT_NEW_TOKENS}
 # What says how a source is read, and so holds for its other rows too, but not for another source.
@@ -66,6 +70,7 @@ def _stretch(part: tuple[float, ...]) -> tuple[float, ...]:
 
 
 Part = Annotated[Several[Amount], AfterValidator(_stretch)]
+Exact = Annotated[str, StringConstraints(strip_whitespace=False)]
 Name = Annotated[Text, BeforeValidator(_number_as_text)]
 Column = Annotated[str, BeforeValidator(_number_as_text)]
 
@@ -82,12 +87,29 @@ class Columns(Table):
     question: Name | None = Field(None, description="Question answering: the question.")
     context: Name | None = Field(None, description="Question answering: the passage.")
     answers: Column | None = Field(None, description='Question answering: the right answers; `""` for no labels.')
-    reference: Column | None = Field(None, description='Text generation: the right answer as text; `""` for none.')
+    reference: Column | None = Field(
+        None, description='The right answer, translation, summary or transcript; `""` for none.'
+    )
+
+    query: Name | None = Field(None, description="Retrieval and ranking: the query.")
+    document: Name | None = Field(None, description="Retrieval and ranking: a document, or a list of them.")
+    audio: Name | None = Field(None, description="Speech: the clip, or its path from the table's folder.")
+    group: Column | None = Field(
+        None,
+        description='Translation and summarization: the document that a row is from; `""` if rows are independent.',
+    )
 
     @model_serializer(mode="wrap")
     def _without_unset_reference(self, handler: SerializerFunctionWrapHandler) -> Any:
         """Fingerprints hash this, and those of specs that are older than the key must stay as they were."""
-        return {key: value for key, value in handler(self).items() if value is not None or key != "reference"}
+        return {key: value for key, value in handler(self).items() if value is not None or key not in _LATER_COLUMNS}
+
+
+class Prefixes(Table):
+    """What an embedder expects before each text. One that is left out is the model's own."""
+
+    query: Exact | None = Field(None, description="Before a query, and before both texts of a similarity.")
+    document: Exact | None = Field(None, description="Before a document.")
 
 
 class OwnScore(Table):
@@ -140,6 +162,13 @@ class Dataset(Table):
     metric_options: dict[str, dict[str, JsonValue]] = Field(
         {}, description="Keyword arguments for an `evaluate` module, under the last part of its name."
     )
+    prefixes: Prefixes | None = Field(None, description="For embeddings. Default: the model's own.")
+    language: Text | None = Field(
+        None, description="What is spoken, as `en`; or for a model of many languages, the one to translate into."
+    )
+    image_size: Several[Count] | None = Field(
+        None, min_length=2, max_length=2, description="Detection: the shortest and the longest edge, as `[480, 800]`."
+    )
     score: OwnScore | None = Field(None, description="Score by a function of your own.")
     tolerance: Amount | None = Field(
         None, gt=0, description="For `custom`: outputs agree within this share of their spread. Default: 0.05."
@@ -166,7 +195,7 @@ class Dataset(Table):
     choices: Several[Name] | None = Field(
         None, min_length=1, description="For choices: a column for each, or one column of lists."
     )
-    max_new_tokens: Count | None = Field(None, description="For answers: the tokens to generate. Default: 128.")
+    max_new_tokens: Count | None = Field(None, description="The most tokens to write. Default: 128; for speech, 224.")
     stop: Several[Verbatim] | None = Field(
         None, description="For answers: texts that end an output. Default: a blank line, after `shots` without `chat`."
     )
@@ -200,12 +229,13 @@ class Dataset(Table):
     @model_serializer(mode="wrap")
     def _without_unset_prompting(self, handler: SerializerFunctionWrapHandler) -> Any:
         """Fingerprints hash this, and those of specs that are older than these keys must stay as they were."""
-        later = {"scoring", "score", "tolerance", *_PROMPTING_KEYS}
+        later = {"scoring", "score", "tolerance", "prefixes", "language", "image_size", *_PROMPTING_KEYS}
         return {key: value for key, value in handler(self).items() if value is not None or key not in later}
 
     @model_validator(mode="after")
     def _keys_suit_the_scoring(self) -> Self:
         special = {*_PROMPTING_KEYS, *(_SCORING_KEYS["perplexity"] if self.scoring else ())}
+        special -= set() if self.scoring else set(WRITING_KEYS)
         for key in sorted(special.difference(_SCORING_KEYS[self.scoring or "perplexity"])):
             if getattr(self, key) is not None:
                 takers = " or ".join(f'"{name}"' for name, keys in _SCORING_KEYS.items() if key in keys)

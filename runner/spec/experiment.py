@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 from pydantic import AfterValidator, Field, ValidationInfo
 
 from runner.spec.addon import Addon
-from runner.spec.dataset import Part
+from runner.spec.dataset import Part, Prefixes
 from runner.spec.fields import (
     Amount,
     Count,
@@ -66,6 +66,7 @@ class Experiment(Table):
     image: Annotated[Text, AfterValidator(_locate_image)] | None = Field(
         None, description="A container image to use instead of ours: a name for Docker, or a `.sif` file for Apptainer."
     )
+    prefixes: Prefixes | None = Field(None, description="For embeddings: other prefixes than the dataset's.")
     gate: Gate | None = Field(None, description="Overrides keys of the spec's `[gate]`.")
 
     @property

@@ -35,6 +35,13 @@ TASKS = Registry(
         "text-generation": "runner.tasks.text_generation.traits:TextGenerationTraits",
         "image-classification": "runner.tasks.image_classification.traits:ImageClassificationTraits",
         "feature-extraction": "runner.tasks.feature_extraction.traits:FeatureExtractionTraits",
+        "text-retrieval": "runner.tasks.search.traits:RetrievalTraits",
+        "text-ranking": "runner.tasks.search.traits:RankingTraits",
+        "translation": "runner.tasks.text_to_text.traits:TranslationTraits",
+        "summarization": "runner.tasks.text_to_text.traits:SummarizationTraits",
+        "automatic-speech-recognition": "runner.tasks.speech.traits:SpeechTraits",
+        "object-detection": "runner.tasks.object_detection.traits:ObjectDetectionTraits",
+        "fill-mask": "runner.tasks.fill_mask.traits:FillMaskTraits",
         "custom": "runner.tasks.custom.traits:CustomTraits",
     },
 )

@@ -9,7 +9,7 @@ from runner.spec.task import Config, architectures
 MODULES = "modules.json"
 TASKS = ", ".join(task for task in features.TASKS.built_in if task != CUSTOM_TASK)  # Those of transformers models.
 
-# What no task gives or takes, and the keys that only the config of a model that needs it has.
+# What few tasks give or take, and the keys that only the config of a model that needs it has.
 _OTHER_INPUTS = {
     "audio": ("num_mel_bins", "conv_stride", "input_feat_per_channel", "audio_channels", "spectrogram_bins"),
     "images with text": (
@@ -45,7 +45,7 @@ def head_task(config: Config) -> str | None:
 def misfit(config: Config, task: str, *, scored: bool = True) -> str | None:
     """Why a model of this kind cannot do `task` with any weights, though transformers may well build and run one."""
     for inputs, keys in (_OTHER_INPUTS | (_OPTIONAL_INPUTS if scored else {})).items():
-        if any(key in config for key in keys):
+        if any(key in config for key in keys) and not (inputs == "audio" and features.TASKS[task].reads_audio):
             return f"it works on {inputs}"
     return features.TASKS[task].misfit(config)
 

@@ -13,6 +13,7 @@ from runner.core.python_objects import PICKLED
 from runner.core.user_code import code_files, imported_by, split_function
 from runner.spec.features import BACKENDS, SCENARIOS, TASKS
 from runner.spec.fields import is_local
+from runner.spec.media import media_files
 from runner.spec.model import Job
 
 # What transformers and sentence-transformers read: settings, vocabularies and weights.
@@ -139,7 +140,7 @@ def what_changed(job: Job, before: Mapping[str, str]) -> str | None:
 
 
 def data_files(path: str | None) -> list[Path]:
-    return visible_files(Path(path)) if path and is_local(path) else []
+    return visible_files(Path(path)) + media_files(Path(path)) if path and is_local(path) else []
 
 
 def _model_name(job: Job) -> str:

@@ -12,6 +12,7 @@ from runner.spec.fields import Amount, Device, LocalPath, Location, ModelLocatio
 from runner.spec.gate import Gate
 from runner.spec.inputs import Input
 from runner.spec.launcher import Launcher
+from runner.spec.media import media_folder
 from runner.spec.operators import Operators
 from runner.spec.scenario import ScenarioTraits
 from runner.spec.serving import Serving
@@ -137,6 +138,7 @@ class Job(Common):
         data += [self.dataset.score.function] if self.dataset and self.dataset.score else []
         paths = [*filter(is_local, data), *self.experiment.local_paths(), *filter(is_local, [self.model or ""])]
         paths = [*map(readable_for, paths), *filter(None, [self.weights, self.local_base])]
+        paths += [str(folder) for path in paths if (folder := media_folder(Path(path)))]
         paths += self.traits.local_paths(self)
         if file := self.onnx_file or self.local_weights:
             paths.append(str(Path(file).parent))  # More of its weights may lie beside it.

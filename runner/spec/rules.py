@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from unicodedata import normalize
 
+from runner.spec.dataset import WRITING_KEYS
 from runner.spec.experiment import Options
 from runner.spec.features import BACKENDS, SCENARIOS, TASKS
 from runner.spec.fields import is_local
@@ -34,7 +35,7 @@ def _idle_limits(job: Job) -> Iterator[str]:
     limits = job.gate.limits() if job.gate else {}
     if (drop := limits.get("max_score_drop", 0)) >= 1:
         effect = f"allows a loss of {100 * drop:g} points, so on a share it can never fail"
-        if job.task and TASKS[job.task].generates and job.dataset and job.dataset.scoring in (None, "perplexity"):
+        if job.task and TASKS[job.task].scorings and job.dataset and job.dataset.scoring in (None, "perplexity"):
             effect = f"lets the perplexity grow by {100 * drop:g}%"
         yield f'gate.max_score_drop = {drop:g} {effect}; if you mean {drop:g} in 100, write "{drop:g}%"'
     for key, example in (("min_agreement", '"99%"'), ("min_speedup", "1.5")):
@@ -123,9 +124,17 @@ def key_of_another_task(job: Job, task: str) -> str | None:
     for name, traits in TASKS.ours().items():
         for key in traits.own_keys:
             homes.setdefault(key, []).append(name)
-    for key, names in homes.items() if job.dataset and not job.dataset.scoring else ():
-        if getattr(job.dataset, key) is not None and key not in TASKS[task].own_keys:
-            return f"dataset.{key} is for {' and '.join(names)}, and this is {task}; remove it"
+    for key, names in homes.items() if job.dataset else ():
+        is_read = key in TASKS[task].own_keys or (key in WRITING_KEYS and job.dataset and job.dataset.scoring)
+        if getattr(job.dataset, key) is not None and not is_read:
+            fix = (
+                'set scoring = "answers" or "choices", or remove it'
+                if key in WRITING_KEYS and TASKS[task].scorings
+                else "remove it"
+            )
+            return f"dataset.{key} is for {' and '.join(names)}, and this is {task}; {fix}"
+    if job.experiment.prefixes and "prefixes" not in TASKS[task].own_keys:
+        return f"`prefixes` is for embeddings, and this is {task}; remove it"
     return None
 
 

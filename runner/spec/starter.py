@@ -83,9 +83,10 @@ def starter(
         "",
         *dataset_lines(dataset, traits),
         "",
-        *timing_lines(traits, config),
+        *timing_lines(traits, config, has_rows=bool(dataset)),
     ]
-    int8 = _WEIGHT_ONLY if traits.generates else _STATIC_INT8 if is_convolutional(traits, config) else DYNAMIC_INT8
+    is_decoder = traits.generates and not config.get("is_encoder_decoder")
+    int8 = _WEIGHT_ONLY if is_decoder else _STATIC_INT8 if is_convolutional(traits, config) else DYNAMIC_INT8
     return (
         "\n".join(lines)
         + "\n"
@@ -107,6 +108,7 @@ def dataset_lines(dataset: str | None, traits: type[TaskTraits]) -> list[str]:
     required.append("limit = 1000  # Score so many rows only. More give a narrower interval.")
     if not traits.reads_text:
         required.append("shuffle = true  # Rows are often sorted by class, so the first would not stand for all.")
+    required += traits.starter_keys
     optional = ['# split = "validation"']
     if traits.example_columns:
         optional.append(f"# columns = {traits.example_columns}  # Inferred where that is unambiguous.")
@@ -115,12 +117,14 @@ def dataset_lines(dataset: str | None, traits: type[TaskTraits]) -> list[str]:
     return ["# Without a dataset, only speed and memory are measured.", *(f"# {line}" for line in required), *optional]
 
 
-def timing_lines(traits: type[TaskTraits], config: Config) -> list[str]:
+def timing_lines(traits: type[TaskTraits], config: Config, *, has_rows: bool = False) -> list[str]:
     limit = config.get("max_position_embeddings") or config.get("n_positions")
     room = limit - 2 if isinstance(limit, int) and limit > 3 else 128  # Some models cannot use two of their positions.
     if traits.generates:
         tokens = min(32, room // 2)
         sizes = ["batch_size = 1", f"sequence_length = {tokens}  # The prompt's tokens.", f"new_tokens = {tokens}"]
+    elif traits.reads_audio:
+        sizes = ["batch_size = 1", "# " * (not has_rows) + 'sequence_length = "dataset"  # Times the real clips.']
     elif not traits.reads_text:
         sizes = ["batch_size = [1, 8]"]
     else:

@@ -19,9 +19,19 @@ class TaskTraits:
     heads: ClassVar[tuple[str, ...]] = ()
     # Whether people put another task's head on such a model, and leave its config naming this one.
     head_is_often_replaced: ClassVar[bool] = False
+    reads_audio: ClassVar[bool] = False
+    can_be_served: ClassVar[bool] = True  # Whether a request under load is one plain pass, or a decoder's generation.
+    extra: ClassVar[str] = ""  # The extra that has the libraries of its data and its metric.
+    extra_is_in_images: ClassVar[bool] = True
+    starter_keys: ClassVar[tuple[str, ...]] = ()  # Lines for [dataset], which `runner init` writes.
     own_keys: ClassVar[tuple[str, ...]] = ()  # The keys of [dataset] that most tasks refuse, and that it reads.
     example_data: ClassVar[str] = "data.csv"  # A value for `dataset.path`, which `runner init` shows.
     example_columns: ClassVar[str] = ""  # A value for `dataset.columns`, which `runner init` shows.
+
+    @classmethod
+    def implementation_for(cls, config: Config) -> str:
+        """Where kinds of model need code of their own."""
+        return cls.implementation
 
     @classmethod
     def has_head(cls, config: Config) -> bool:

@@ -15,7 +15,7 @@ from runner.spec.sources import is_graph
 
 Tables = dict[str, Any]
 
-_INHERITED = ("model", "file", "revision", "device", "threads", "timeout", "align_weights")
+_INHERITED = ("model", "file", "revision", "device", "threads", "timeout", "align_weights", "prefixes")
 _NOT_OF_THE_RECIPE = {"name", "only_on", "gate", "timeout"}
 _BF16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
 _AMPERE = 8

@@ -171,7 +171,7 @@ class Tuning:
         search.run(
             suited := [each for each in self.recipes if each.name in self.only or each.suits(task)] or self.recipes
         )
-        self.left_out |= {each.name: f"they seldom pay for {task}" for each in self.recipes if each not in suited}
+        self.left_out |= {each.name: "for other tasks; --only tries one" for each in self.recipes if each not in suited}
         left_out = [Attempt(Recipe(name, {}), "left out", reason=reason) for name, reason in self.left_out.items()]
         outcome.attempts, outcome.out_of_time = search.attempts + left_out, search.out_of_time
         write_atomically(outcome.folder / "search.csv", search_csv(outcome.attempts))

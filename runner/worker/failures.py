@@ -35,7 +35,13 @@ _NO_SPACE = re.compile(r"No space left on device|Disk quota exceeded|Not enough 
 _IN_SHARED_MEMORY = re.compile(r"/dev/shm\b|</torch_\w+>")
 # The messages of these quote what the user gave.
 _ABOUT_INPUT = (UserError, ValueError, LookupError, TypeError, AttributeError, SyntaxError)
-_OWN_EXTRAS = {"evaluate": "evaluate", "lm_eval": "lm-eval", "timm": "timm", "torchvision": "timm"}
+_OWN_EXTRAS = {
+    "evaluate": "evaluate",
+    "lm_eval": "lm-eval",
+    "timm": "timm",
+    "torchvision": "timm",
+    "soundfile": "speech",
+}
 _FULL_MB = 1
 _LONGEST_REASON = 2000
 

@@ -43,7 +43,8 @@ def task_for(context: Context) -> Task:
     name, scoring = context.model.task, context.job.dataset and context.job.dataset.scoring
     if scoring and scoring not in TASKS[name].scorings:
         raise UserError(f'dataset.scoring = "{scoring}" is for generating text, and this is {name}; remove it')
-    kind: type[Task] = _heavy_half(TASKS, name, Task, TASKS[name].scorings[scoring] if scoring else "")
+    implementation = TASKS[name].scorings[scoring] if scoring else TASKS[name].implementation_for(context.model.config)
+    kind: type[Task] = _heavy_half(TASKS, name, Task, implementation)
     return kind(context)
 
 

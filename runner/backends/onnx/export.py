@@ -17,6 +17,7 @@ from runner.backends.onnx import experts, graphs, held_matrices
 from runner.backends.onnx.feeds import PAST, PRESENT
 from runner.backends.onnx.operator_lines import line_of_operator
 from runner.backends.onnx.options import ExportSettings
+from runner.backends.onnx.part_modules import part_module
 from runner.backends.onnx.prune import prune_unused_tokens
 from runner.contracts.backend import Examples
 from runner.contracts.context import Context
@@ -40,7 +41,7 @@ def load_for_export(context: Context, signature: Signature, dtype: str) -> Any:
     model = load_model(context, signature, dtype=dtype, attention="eager")
     if signature.stateful:
         FlatDecoder(model).example_inputs(context)
-    return model
+    return part_module(model, signature) if signature.part else model
 
 
 def export(
@@ -51,7 +52,9 @@ def export(
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # Above 2 GB, each weight is written as a file.
         graph = _trace(context, signature, examples, model, settings, Path(folder, path.name))
         graphs.tidy(graph)
-        prunes = settings.prune and signature.auto_class and not signature.stateful  # A decoder is told its logits.
+        prunes = (
+            settings.prune and signature.auto_class and not (signature.stateful or signature.part)
+        )  # A decoder is told its logits.
         details: dict[str, Any] = {"pruned_nodes": prune_unused_tokens(graph) if prunes else 0}
         graphs.save(graph, path)
     return details | graphs.describe(graph) | {"external_data": graphs.data_beside(path)}
@@ -59,7 +62,7 @@ def export(
 
 def way_around(signature: Signature) -> str:
     """What the user can do about a model that does not export faithfully."""
-    return _USE_PYTORCH if signature.stateful else _OWN_GRAPH
+    return _USE_PYTORCH if signature.stateful or signature.part else _OWN_GRAPH
 
 
 def _trace(

@@ -71,7 +71,11 @@ class ExportCheck:
             found = self._from_graph(batch)
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
             raise UserError(f"the export of {self._name} fails at {shape} ({error}); {fix}") from error
-        worst = float(np.max([self._difference(*pair) for pair in zip(found, expected, strict=True)]))
+        pairs = list(zip(found, expected, strict=True))
+        # Rounding may tip a near tie for the next token. Its logits are compared.
+        worst = float(
+            np.max([self._difference(*pair) for pair in pairs if not (self._signature.part and pair[0].ndim == 1)])
+        )
         if not worst <= self._tolerance:  # NaN fails too.
             raise UserError(f"the export of {self._name} differs from PyTorch by {worst:.2%} at {shape}; {fix}")
         return worst

@@ -19,6 +19,9 @@ from runner.core.errors import UserError
 
 PAST, PRESENT = "past.", "present."
 TOTAL_LENGTH = "total_length"
+# Of a model with an encoder, which `parts` describes.
+ENCODER, DECODER = "encoder", "decoder"
+CROSS, START, SOURCE_MASK = "cross.", "decoder_input_ids", "attention_mask"
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 
 
@@ -115,7 +118,7 @@ def extended(batch: Batch, tokens: Array) -> Batch:
 
 def feed_any_graph(inputs: Sequence[Input], batch: Batch) -> Batch:
     """The inputs for one whole pass, whether the graph is a decoder or not."""
-    is_decoder = any(tensor.name.startswith(PAST) for tensor in inputs)
+    is_decoder = any(tensor.name.startswith(PAST) and tensor.name not in batch for tensor in inputs)
     return prefill_feed(inputs, batch) if is_decoder else feed_for(inputs, batch)
 
 

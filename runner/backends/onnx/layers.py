@@ -21,6 +21,7 @@ _WEIGHTS_INPUT = {
 }
 # Each of ONNX Runtime's fused attentions hides two products, of queries with keys and of the result with values.
 _FUSED_ATTENTIONS = ("Attention", "QAttention", "MultiHeadAttention", "GroupQueryAttention")
+_OF_TOKENS = ("input_ids", "attention_mask", "token_type_ids")
 _PASSING_ON = ("Transpose", "Reshape", "Identity", "Cast", "DequantizeLinear")
 
 
@@ -38,7 +39,7 @@ def layers_of(context: Context, path: Path, examples: Examples, length: int) -> 
     # A user's own graph may fix its batch size or its length.
     fixed = [size if isinstance(size, int) and size > 0 else None for size in model.graph.inputs[0].shape or ()]
     rows, tokens, *_ = *fixed, None, None
-    one = examples.synthetic(1, tokens if tokens and context.model.vocab_size else length)
+    one = examples.synthetic(1, tokens if tokens and model.graph.inputs[0].name in _OF_TOKENS else length)
     batch = {name: array.repeat(max(1, (rows or 1) // len(array)), axis=0) for name, array in one.items()}
     found = session.run([output.name for output in shape_outputs], feed_any_graph(session.get_inputs(), batch))
     shapes = (shape.tolist() for shape in found)

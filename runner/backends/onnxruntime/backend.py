@@ -8,6 +8,8 @@ from typing import Any, cast
 from runner.backends.compilers import compile_ahead
 from runner.backends.onnx.artifacts import FILE, RECIPE, SourceGraph, as_artifact, onnx_layers
 from runner.backends.onnx.options import ExportSettings
+from runner.backends.onnx.parts import build_parts
+from runner.backends.onnx.parts_session import PartsSession
 from runner.backends.onnx.quantization import quantization_key, with_defaults
 from runner.backends.onnx.quantized_share import add_quantized_share
 from runner.backends.onnxruntime.fused_graph import fused_graph
@@ -40,6 +42,10 @@ class OnnxRuntimeBackend(Backend):
 
     def build(self, signature: Signature, examples: Examples) -> Artifact:
         context, settings = self.context, self.options.quantization
+        if signature.decoding and not signature.part:
+            if key := next((key for key in ("fuse", "shared_cache", "cuda_graph") if getattr(self.options, key)), None):
+                raise UserError(f"`{key}` is not for a model with an encoder and a decoder; remove it")
+            return build_parts(self, signature, examples)
         if self.options.fuse:
             return fused_graph(context, signature, examples, partial(self.load, signature=signature))
         source = self.source_graph(signature, examples)
@@ -57,6 +63,8 @@ class OnnxRuntimeBackend(Backend):
         from runner.backends.onnxruntime.session import OnnxRuntimeSession
         from runner.backends.onnxruntime.shared_cache import SharedCacheSession
 
+        if signature.decoding and not signature.part:
+            return PartsSession(self, artifact, signature)
         kind = SharedCacheSession if self.options.shared_cache else OnnxRuntimeSession
         return kind(self.context, artifact, signature)
 

@@ -10,7 +10,15 @@ _GENERATION = "text-generation"
 _IMAGES = "image-classification"
 _FUSED, _SHARED = {"fuse": True}, {"shared_cache": True}
 _REPLAYED = _FP16 | {"cuda_graph": True}
-_NOT_LIKE_BERT = (_GENERATION, _IMAGES, "custom")
+_NOT_LIKE_BERT = (
+    _GENERATION,
+    _IMAGES,
+    "custom",
+    "translation",
+    "summarization",
+    "automatic-speech-recognition",
+    "object-detection",
+)
 
 RECIPES = {
     "cpu": [

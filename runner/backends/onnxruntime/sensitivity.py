@@ -6,6 +6,7 @@ sends its data either through the node as it is or through a copy whose weights 
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,8 @@ import onnx_ir as ir
 
 from runner.backends.onnx import graphs
 from runner.backends.onnx.cpu_session import plain_session
-from runner.backends.onnx.feeds import feed_any_graph
+from runner.backends.onnx.feeds import DECODER, feed_any_graph
+from runner.backends.onnx.parts import parts_of
 from runner.backends.onnxruntime.backend import OnnxRuntimeBackend
 from runner.backends.onnxruntime.calibration import Range, calibrate
 from runner.backends.onnxruntime.options import DEFAULT_BLOCK_SIZE, Quantization
@@ -37,10 +39,16 @@ _ENOUGH_S = 20
 def rank_layers(context: Context, request: RankLayers) -> list[tuple[str, float]]:
     task, encoded = task_for(context), context.assignment.encoded
     assert encoded, "the data is encoded first"
-    examples = examples_for(context, task)
-    source = Path(OnnxRuntimeBackend(context).source_graph(task.signature(), examples).checked().path)
-    rows = list(islice(task.rows(Path(encoded), 1), _ROWS))
-    errors = layer_errors(context, source, task.signature(), examples, rows)
+    signature, examples, errors = task.signature(), examples_for(context, task), dict[str, float]()
+    scored = replace(examples, calibration=lambda: islice(task.rows(Path(encoded), 1), _ROWS))
+    parts = (
+        parts_of(context, signature, each).values() if signature.decoding else [(signature, each)]
+        for each in (examples, scored)
+    )
+    for (part, own), (_, with_rows) in zip(*parts, strict=True):
+        assert with_rows.calibration
+        source = Path(OnnxRuntimeBackend(context).source_graph(part, own).checked().path)
+        errors |= layer_errors(context, source, part, own, list(with_rows.calibration()))
     return sorted(errors.items(), key=lambda pair: -pair[1])
 
 
@@ -80,6 +88,7 @@ def add_switches(model: Any, nodes: Sequence[Any], settings: Quantization, range
 def _measure(context: Context, session: Any, signature: Signature, rows: Sequence[Batch], count: int) -> Array:
     declared = [output.name for output in session.get_outputs()]
     outputs = [tensor.name for tensor in signature.outputs if tensor.name in declared] or declared[:1]
+    outputs = outputs[:1] if signature.part == DECODER else outputs  # The rest is its cache.
     inputs = [each for each in session.get_inputs() if each.name != _SWITCH]
     errors, size, start = np.zeros(count), 0.0, time.monotonic()
 

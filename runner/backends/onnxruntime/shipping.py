@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, cast
 
 from runner.backends.onnx.cpu_session import OPTIMIZATION_LEVELS, lean_session
-from runner.backends.onnx.feeds import numpy_type
+from runner.backends.onnx.feeds import DECODER, numpy_type
+from runner.backends.onnx.parts import part_artifact
 from runner.backends.onnx.shipping import graph_runtime
 from runner.backends.onnxruntime.options import OnnxRuntime
 from runner.backends.onnxruntime.providers import providers_for
@@ -27,7 +28,7 @@ def shipped(backend: Backend, artifact: Artifact, signature: Signature) -> Shipp
     options = cast(OnnxRuntime, context.job.experiment)
     providers = [
         (name, {key: value for key, value in own.items() if not key.startswith(_NOT_SHIPPED)})
-        for name, own in providers_for(context, artifact)
+        for name, own in providers_for(context, part_artifact(artifact, DECODER) if signature.decoding else artifact)
     ]
     settings = {"providers": providers, "optimization": OPTIMIZATION_LEVELS[options.optimization].name}
     library = "onnxruntime-gpu" if versions("onnxruntime-gpu") else "onnxruntime"

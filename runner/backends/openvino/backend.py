@@ -5,6 +5,9 @@ from pathlib import Path
 from typing import Any, cast
 
 from runner.backends.onnx.artifacts import as_artifact, onnx_graph
+from runner.backends.onnx.feeds import DECODER
+from runner.backends.onnx.parts import build_parts
+from runner.backends.onnx.parts_session import PartsSession
 from runner.backends.onnx.quantization import quantization_key, with_defaults
 from runner.backends.onnx.quantized_share import Layer, add_quantized_share
 from runner.backends.onnx.shipping import graph_runtime
@@ -39,6 +42,8 @@ class OpenVinoBackend(Backend):
     def build(self, signature: Signature, examples: Examples) -> Artifact:
         """Converts the ONNX graph. fp32 and bf16 share one file, as the type is chosen when it is loaded."""
         context, options = self.context, cast(OpenVino, self.context.job.experiment)
+        if signature.decoding and not signature.part:
+            return build_parts(self, signature, examples)
         source = onnx_graph(context, signature, examples, prune=options.prune)
         settings = with_defaults(context, options.quantization) if options.quantization else None
 
@@ -63,10 +68,12 @@ class OpenVinoBackend(Backend):
     def load(self, artifact: Artifact, signature: Signature) -> Session:
         from runner.backends.openvino.session import OpenVinoSession
 
+        if signature.decoding and not signature.part:
+            return PartsSession(self, artifact, signature)
         return OpenVinoSession(self.context, artifact, signature)
 
     def shipped(self, artifact: Artifact, signature: Signature) -> Shipped:
-        settings = {"compile_with": artifact.details["compile_with"]}
+        settings = {"compile_with": artifact.details.get(DECODER, artifact.details)["compile_with"]}
         return graph_runtime(self, artifact, signature, Path(__file__).with_name("shipped.py"), settings, "openvino")
 
 

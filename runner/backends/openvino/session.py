@@ -28,7 +28,7 @@ class OpenVinoSession(GraphSession):
         super().__init__(inputs_of(self._compiled), names, signature)
         self._index = {name: index for index, name in enumerate(names)}
         # A decoder's step reads the cache where the last one wrote it. With two requests in turn, nothing is copied.
-        self._requests = [self._compiled.create_infer_request() for _ in range(2 if self.is_decoder else 1)]
+        self._requests = [self._compiled.create_infer_request() for _ in range(2 if self.cache else 1)]
 
     def runtime(self) -> Runtime:
         facts = (op.get_rt_info() for op in self._compiled.get_runtime_model().get_ops())

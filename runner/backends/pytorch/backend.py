@@ -22,7 +22,7 @@ from runner.core.records import Artifact
 
 class PyTorchBackend(Backend):
     def preload(self) -> None:
-        import_module(f"{__package__}.session")
+        import_module(f"{__package__}.encoder_decoder")  # With the session that it extends.
         if self.context.job.source != "transformers":
             return
         if self.context.device == "cuda" and find_spec("torchao"):
@@ -47,6 +47,8 @@ class PyTorchBackend(Backend):
 
     def build(self, signature: Signature, examples: Examples) -> Artifact:
         context = self.context
+        if signature.decoding and (paths := cast(PyTorch, context.job.experiment).fast_paths()):
+            raise UserError(f"{paths} is not for a model with an encoder and a decoder; remove it")
         artifact = build_weights(context, signature, examples)
         if context.job.scenario == "inference" and cast(PyTorch, context.job.experiment).fast_paths():
             proof = self._proof_file(artifact)
@@ -59,9 +61,10 @@ class PyTorchBackend(Backend):
         return artifact
 
     def load(self, artifact: Artifact, signature: Signature) -> Session:
+        from runner.backends.pytorch.encoder_decoder import EncoderDecoderSession
         from runner.backends.pytorch.session import TorchSession
 
-        return TorchSession(self.context, signature, artifact.path)
+        return (EncoderDecoderSession if signature.decoding else TorchSession)(self.context, signature, artifact.path)
 
     def shipped(self, artifact: Artifact, signature: Signature) -> Shipped:
         return shipped(self.context, artifact, signature)

@@ -31,6 +31,8 @@ def run(batch: dict[str, Any]) -> dict[str, Any]:
 def generate(batch: dict[str, Any], most: int, ends: list[int]) -> list[int]:
     """Greedily, for one row, up to one of the tokens `ends`."""
     config = transformers.GenerationConfig(max_new_tokens=most, eos_token_id=ends or None, **SETTINGS["generate_with"])
+    if "decoder_input_ids" in batch:
+        config.decoder_start_token_id = int(batch["decoder_input_ids"][0, 0])
     start = batch["decoder_input_ids" if "decoder_input_ids" in batch else "input_ids"].shape[1]
     tokens = transformers.GenerationMixin.generate(MODEL, generation_config=config, **_tensors(batch))[0, start:]
     return [token for token in tokens.tolist() if token not in ends]

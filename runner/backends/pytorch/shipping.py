@@ -35,6 +35,10 @@ def shipped(context: Context, artifact: Artifact, signature: Signature) -> Shipp
         load_with |= {"trust_remote_code": model.trust_remote_code}
         load_with |= {} if options.hub_kernels else {"attn_implementation": options.attention}
         settings |= {"auto_class": signature.auto_class, "generate_with": {}}
+        if signature.decoding:
+            from runner.backends.pytorch.encoder_decoder import generation_settings
+
+            settings["generate_with"] = generation_settings(signature.decoding)
         needed = ["transformers", "accelerate", *(["peft"] if marker else [])]
         needed += [options.quantization.library] if options.quantization else []
     else:

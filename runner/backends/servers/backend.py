@@ -48,6 +48,10 @@ class EngineBackend(Backend):
         import_module("tokenizers")
 
     def build(self, signature: Signature, examples: Examples) -> Artifact:
+        if signature.decoding:
+            raise UserError(
+                f"an engine cannot run {self.context.model.name}, which is no plain decoder; choose another"
+            )
         sizes, limit = examples.rows_by_length(), self.context.model.max_length
         if limit and max(sizes) + _SPARE_TOKENS > limit:
             raise UserError(

@@ -28,6 +28,7 @@ _TABLE: dict[str, tuple[str, Cell | None]] = {
     "latency_p50_ms": ("Median", None),
     "latency_p90_ms": ("p90", None),
     "throughput": ("Throughput", lambda row: (wording.figure(row["throughput"]), row["throughput_unit"] or "")),
+    "real_time_factor": ("Real-time factor", lambda row: (wording.figure(row["real_time_factor"]), "")),
     "speedup": ("Speedup", wording.speedup_and_interval),
     "ttft_p50_ms": ("First token", None),
     "tpot_p50_ms": ("Per token", None),

@@ -102,6 +102,10 @@ def _print_remarks(console: Console, run: list[Report], results: Path) -> None:
                 tokenizing.setdefault((short_name(report.model or ""), shape.batch_size), shape.tokenization_ms)
     for (model, batch_size), ms in tokenizing.items():
         say(console, f"Tokenizing a batch of {batch_size} for {model} takes a further {wording.figure(ms)} ms.")
+    heard = (row for report in run for row in rows_of(report) if row["real_time_factor"] and not row["disturbance"])
+    for rows in grouped(heard, *SHAPE):
+        factors = ", ".join(f"{row['experiment']} {wording.figure(row['real_time_factor'])}" for row in rows)
+        say(console, f"Real-time factor at {wording.size_name(rows[0])}: {factors}.")
     for report in run:
         if report.artifact and (share := report.artifact.details.get("quantized_share")) is not None:
             # Rounding must not turn a little into none, or most into all.
@@ -112,6 +116,9 @@ def _print_remarks(console: Console, run: list[Report], results: Path) -> None:
             outcomes = "" if quality.lost is None else f" ({quality.gained:,} gained, {quality.lost:,} lost)"
             label = f"{report.experiment} changed {quality.changed:,} of the answers{outcomes}"
             say_path(console, label, report_path(results, report).parent / quality.changed_file)
+        if quality and (mixed := quality.against_baseline.get("score_on_baseline_index")) is not None:
+            scores = f"{mixed:.1%}, and on its own {quality.score or 0:.1%}"
+            say(console, f"{report.experiment}: on the index of {report.baseline}, its {quality.metric} is {scores}.")
         if quality and (place := quality.against_baseline.get("characters_until_departure")) is not None:
             share = wording.figure(100 * quality.against_baseline["departed"])
             words = f"{share}% of its outputs depart from the baseline's, on average after {place:,.0f} characters."

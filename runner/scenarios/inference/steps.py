@@ -1,7 +1,7 @@
 """The two steps of inference: one forward pass, and one generation."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -48,10 +48,10 @@ class _BatchStep(Step):
 class ForwardStep(_BatchStep):
     _energy_batches = 32
 
-    def __init__(self, session: Session, batches: Sequence[Batch]) -> None:
+    def __init__(self, session: Session, batches: Sequence[Batch], row: tuple[float, str] = (1, "samples/s")) -> None:
         super().__init__(session, batches)
         self._calls = [session.bind(batch) for batch in batches]
-        self.work = {"forward": (self.batch_size, "samples/s")}
+        self.work = {"forward": (self.batch_size * row[0], row[1])}
         self.calls_per_slice = BATCHES_PER_SLICE if len(batches) > 1 else None
 
     def run(self) -> Samples:
@@ -97,7 +97,10 @@ class Generating(_BatchStep):
 class GenerationStep(Generating):
     def __init__(self, session: Session, batches: Sequence[Batch], new_tokens: int) -> None:
         super().__init__(session, batches, new_tokens)
-        self._calls = [session.bind_generate(batch, new_tokens) for batch in batches]
+        self._calls = [self._bind(batch, new_tokens) for batch in batches]
+
+    def _bind(self, batch: Batch, new_tokens: int) -> Callable[[Callable[[], None]], Array]:
+        return self._session.bind_generate(batch, new_tokens)
 
     def run(self) -> Samples:
         generate = self._calls[self._next]
@@ -127,7 +130,7 @@ class GenerationStep(Generating):
     def _costs_of(self, indices: Sequence[int], track: Track) -> dict[str, Cost]:
         """A prefill can run alone. A decode cannot, so the peaks restart at each generation's first token."""
         rows = self.batch_size * len(indices)
-        prefills = [self._session.bind_generate(self._batches[index], 1) for index in indices]
+        prefills = [self._bind(self._batches[index], 1) for index in indices]
         prefill = track(lambda: [generate(lambda: None) for generate in prefills], rows)
         if self._new_tokens == 1:
             return {"prefill": prefill, "generate": prefill}
@@ -146,6 +149,17 @@ class GenerationStep(Generating):
             first = False
 
         return self._calls[index](on_token)
+
+
+class DecodingStep(GenerationStep):
+    """Of a model with an encoder, whose work is part of the prefill."""
+
+    def _bind(self, batch: Batch, new_tokens: int) -> Callable[[Callable[[], None]], Array]:
+        return self._session.bind_decode(batch, new_tokens, ())
+
+    def check_outputs(self) -> None:
+        if not np.isfinite(self._session.run(self._batches[self._widest])["logits"]).all():
+            raise UserError(NOT_FINITE)
 
 
 def decode_cost(prefill: Cost, after_first: Cost) -> Cost:

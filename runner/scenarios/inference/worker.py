@@ -10,7 +10,7 @@ from runner.contracts.signature import Batch
 from runner.contracts.unchecked import require_checked
 from runner.core.errors import UserError
 from runner.core.records import Runtime
-from runner.scenarios.inference.steps import ForwardStep, GenerationStep
+from runner.scenarios.inference.steps import DecodingStep, ForwardStep, GenerationStep
 from runner.scenarios.inference.streamed import StreamedStep
 from runner.spec.timing import Shape
 from runner.worker.implementations import backend_for, task_for
@@ -39,7 +39,11 @@ class Inference(Scenario):
             batches, length = [self._task.synthetic(shape.batch_size, shape.tokens)], shape.tokens
         require_checked(self._context, length + (shape.new_tokens or 0))
         if shape.new_tokens is None:
-            return ForwardStep(self._session, batches)
+            is_real = shape.sequence_length == "dataset"
+            session = self._task.timed(self._session, is_real=is_real)
+            return ForwardStep(session, batches, self._task.work_of_row(is_real=is_real))
+        if self._task.signature().decoding:
+            return DecodingStep(self._session, batches, shape.new_tokens)
         if isinstance(self._session, ServedSession):
             return StreamedStep(self._session, batches, shape.new_tokens)
         return GenerationStep(self._session, batches, shape.new_tokens)
@@ -53,7 +57,7 @@ class Inference(Scenario):
         if not batches:
             raise UserError(f"the dataset has fewer rows than a batch of {shape.batch_size}; lower timing.batch_size")
         longest, limit = max(map(self._task.length_of, batches)), self._context.model.max_length
-        if shape.new_tokens and limit and longest + shape.new_tokens > limit:
+        if shape.new_tokens and limit and not self._task.signature().decoding and longest + shape.new_tokens > limit:
             raise UserError(
                 f"rows of {longest} tokens plus new_tokens {shape.new_tokens} are beyond the model's limit, "
                 f"{limit} tokens; lower dataset.max_length"

@@ -67,6 +67,8 @@ class ServingTraits(ScenarioTraits):
     def task_refusal(cls, job: Job, task: str) -> str | None:
         if not (serving := job.serving):
             return None
+        if not TASKS[task].can_be_served:
+            return f'{task} cannot be put under load; use scenario = "inference"'
         if not TASKS[task].generates and (serving.limits.ttft_ms or serving.limits.tpot_ms or serving.chat):
             return f"ttft_ms, tpot_ms and chat are for generating text, and this is {task}; use limits.latency_ms"
         if serving.limits.tpot_ms and 1 in (job.timing.new_tokens or ()):

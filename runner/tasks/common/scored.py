@@ -53,6 +53,7 @@ class Example:
     label: Any  # None where there is none.
     features: list[Feature]
     truncated: bool = False
+    group: str | None = None  # The examples of one group, such as a document's sentences, are not independent.
     raw: list[Any] | None = None  # Its texts, where `inputs` has them without the spaces around them.
     # Where `inputs` only name it: saves the raw input under this path with a suffix of its own, which it returns.
     save: Callable[[Path], Path] | None = None
@@ -75,6 +76,9 @@ class ScoredTask(Task):
     default_batch_size = 16
     pad_left = False
     takes_own_score = True
+    # False where answers that are just as good seldom are the same, as are two translations. Beside a score, there is
+    # then no agreement, and changed answers are listed only if `lists_changes`.
+    agreement_tells, lists_changes = True, False
     has_windows = True  # Whether an example's several features are windows over one text.
     write_features = staticmethod(write_features)
 
@@ -141,7 +145,7 @@ class ScoredTask(Task):
                     counts["windowed"] += 1
                 for feature in example.features:
                     add_feature(feature)
-                kept = {"row": number, "inputs": example.inputs, "label": example.label}
+                kept = {"row": number, "inputs": example.inputs, "label": example.label, "group": example.group}
                 add_example(kept | {"features": len(example.features)})
         return counts
 
@@ -223,12 +227,13 @@ class ScoredTask(Task):
 
     def score(self, encoded: Path) -> Quality:
         details, scratch = read_details(encoded), self.context.scratch
-        scorer, identity = self.scorer(details), hashlib.sha256()
+        scorer, identity, groups = self.scorer(details), hashlib.sha256(), []
         for example, prediction in zip(read_lines(encoded / EXAMPLES), read_lines(scratch / PREDICTIONS), strict=True):
             identity.update(json.dumps([example["row"], example["inputs"]]).encode())
+            groups.append(example.get("group") or example["row"])
             scorer.add(example["label"] if details["labelled"] else None, prediction["answer"])
         own = self._own_scores(details)
-        metric, values = own or (scorer.metric, scorer.values)
+        metric, values = own or (scorer.metric, scorer.statistics(groups, self.context.job.seed))
         assert metric.formula, "a scorer's metric has a formula"
         statistics = Statistics(metric.formula, values, f"{metric.name} {identity.hexdigest()}")
         statistics.save(scratch)
@@ -242,9 +247,10 @@ class ScoredTask(Task):
             fields["declared_metrics"] = [metric]
             if notice := scorer.notice():
                 self.context.warn(notice)
-        if baseline := self._comparable_baseline(statistics):
+        is_telling = self.agreement_tells or not details["labelled"]
+        if (baseline := self._comparable_baseline(statistics)) and (is_telling or self.lists_changes):
             fields |= self._compare(encoded, baseline, scorer)
-            fields["agreement"] = (fields["examples"] - fields["changed"]) / fields["examples"]
+            fields["agreement"] = (fields["examples"] - fields["changed"]) / fields["examples"] if is_telling else None
         return Quality(**fields | ({"gained": None, "lost": None} if own else {}))
 
     def for_own_score(self, prediction: Record) -> tuple[Any, Any]:

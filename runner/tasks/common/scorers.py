@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from runner.core.metrics import Floats
+from runner.core.metrics import Floats, resampled
 from runner.core.records import Metric, Notice
 from runner.data.table import fold
 from runner.tasks.common.labels import better_order
@@ -64,6 +64,10 @@ class Scorer(ABC):
         """The statistics of the metric's formula, with a row for each example that has a label."""
         return np.array(self._statistics).reshape(self.count, -1 if self.count else 0)
 
+    def statistics(self, groups: list[Any], seed: int) -> Floats:
+        """What the host gets. `groups` has each labelled example's independent unit."""
+        return self.values
+
     def is_right(self, label: Any, answer: Any) -> bool:
         return self.has_right_answers and bool(label == answer)
 
@@ -89,6 +93,30 @@ class Scorer(ABC):
 
     def macro_f1(self) -> float:
         return self.f1_scores(self.seen, "macro")["f1"]
+
+
+class Corpus(Scorer):
+    """A metric of counts that are summed over all examples. It is worked out anew for each resample of the groups."""
+
+    has_right_answers = False
+
+    @abstractmethod
+    def of_sums(self, sums: Floats) -> float:
+        """The main metric."""
+
+    def finest(self) -> float:
+        """About how far the least change moves it."""
+        return 1 / self.count
+
+    def statistics(self, groups: list[Any], seed: int) -> Floats:
+        if not self.count:
+            return self.values
+        places = {group: place for place, group in enumerate(dict.fromkeys(groups))}
+        sums = np.zeros((len(places), self.values.shape[1]))
+        np.add.at(sums, [places[group] for group in groups], self.values)
+        return resampled(
+            lambda weights: np.array(list(map(self.of_sums, weights @ sums))), len(sums), self.finest(), seed
+        )
 
 
 class Classes(Scorer):

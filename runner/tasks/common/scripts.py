@@ -1,5 +1,6 @@
 """Gathers the files of a task's script, which `runner export` ships."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,10 @@ from runner.contracts.task import TOKENIZER
 from runner.core.errors import UserError
 
 EXAMPLE_FILES = "examples"  # The folder of the images, clips and arrays that recorded examples name.
-SAMPLE_TEXTS = ({"text": "The train left on time, and the seats were clean."}, {"text": "Nobody answered the phone."})
+SAMPLE_TEXTS: Sequence[Mapping[str, Any]] = (
+    {"text": "The train left on time, and the seats were clean."},
+    {"text": "Nobody answered the phone."},
+)
 
 
 def script_beside(module_file: str) -> dict[str, Path]:

@@ -142,7 +142,7 @@ class Custom(ScoredTask):
 
     def plan(self, dataset: Dataset, folder: Path, labelled: bool) -> Plan:
         refuse_keys(dataset, _TEXT_KEYS, "is not for a model of your own")
-        further = {f"input {name}": each.column or name for name, each in self._inputs.items()}
+        further = {f"inputs.{name}": each.column or name for name, each in self._inputs.items()}
         rows = open_rows(self.context, dataset, (_LABEL,), labelled=labelled, further=further)
         logits = self._logits(survey(rows, "label", lambda cell: cell)) if "label" in rows.columns else None
         has_labels = "label" in rows.columns and bool(logits or dataset.score)
@@ -153,7 +153,7 @@ class Custom(ScoredTask):
             self.context.warn(Notice(code="unused_labels", message=message, remedy="Name a function in dataset.score."))
 
         def example(row: Row) -> Example:
-            arrays = {name: each.read(name, row[f"input {name}"]) for name, each in self._inputs.items()}
+            arrays = {name: each.read(name, row[f"inputs.{name}"]) for name, each in self._inputs.items()}
             digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays.values())).hexdigest()[:12]
             label = np.asarray(row["label"]).tolist() if has_labels and not is_missing(row["label"]) else None
             return Example([f"({digest})"], label, [arrays], save=partial(_save, arrays))

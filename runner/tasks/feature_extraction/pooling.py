@@ -1,19 +1,23 @@
 """Turns the states of a text's tokens into its embedding, as the model's sentence-transformers files say."""
 
 import json
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from runner.contracts.assignment import Model
+from runner.contracts.context import Context
 from runner.contracts.signature import Array
 from runner.core.errors import UserError
+from runner.core.records import Notice
 from runner.spec.heads import MODULES
 from runner.tasks.feature_extraction.traits import lacks_modules
 
 _DENSE = "dense.npz"
+_OWN_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}  # As sentence-transformers looks.
 
 
 def _mean(states: Array, weights: Array, power: float = 1) -> Array:
@@ -45,7 +49,9 @@ class Pooling:
     layers: Sequence[tuple[str, str, str]] = ()
     max_length: int | None = None
     lower_case = False
-    prompt = ""  # Goes before each text.
+    prompts: Mapping[str, str] = {}  # The model's own, by role. That under "" is its default.
+    pools_prompt = True
+    is_dot_product = False  # Whether it was trained for that, and not for the cosine.
     width: int | None = None  # An embedding is cut to so many values.
 
     def __init__(self, model: Model) -> None:
@@ -62,7 +68,7 @@ class Pooling:
                     f"the model again, or remove all of those files from a copy of it to take the mean of its tokens"
                 ) from error
         steps = ", ".join(["+".join(self.modes), *(kind.lower() for kind, _, _ in self.layers)])
-        self.method = {"pooling": steps, "pooling_from": source, **({"prompt": self.prompt} if self.prompt else {})}
+        self.method = {"pooling": steps, "pooling_from": source}
 
     def _read(self, folder: Path) -> None:
         modules = [(module["type"].rpartition(".")[2], module["path"]) for module in _json(folder / MODULES)]
@@ -73,8 +79,11 @@ class Pooling:
         # Early releases named this file after the architecture, as in sentence_roberta_config.json.
         text: dict[str, Any] = next(map(_json, sorted(folder.glob("sentence_*_config.json"))), {})
         general = _json(folder / "config_sentence_transformers.json", {})
-        self.prompt = general["prompts"][name] if (name := general.get("default_prompt_name")) else ""
-        if self.prompt and not pooling.get("include_prompt", True):
+        default = {"": general["prompts"][name]} if (name := general.get("default_prompt_name")) else {}
+        self.prompts = {role: text for role, text in (dict(general.get("prompts") or {}) | default).items() if text}
+        self.pools_prompt = pooling.get("include_prompt", True)
+        self.is_dot_product = general.get("similarity_fn_name") == "dot"
+        if "" in self.prompts and not self.pools_prompt:
             raise ValueError("it leaves its prompt out of the pooling")
         self.layers = [(kind, at, _activation(folder / at) if kind == "Dense" else "") for kind, at in modules[2:]]
         self.tokenizer_options = options = text.get("processor_kwargs") or text.get("tokenizer_args") or {}
@@ -83,8 +92,22 @@ class Pooling:
         self.max_length = int(options.get("model_max_length") or text.get("max_seq_length") or 0) or None
         self.width = int(general.get("truncate_dim") or 0) or None
 
-    def text(self, text: str) -> str:
-        return (self.prompt + text).lower() if self.lower_case else self.prompt + text
+    def prefix(self, context: Context, role: Literal["query", "document"], *, for_similarity: bool = False) -> str:
+        """The experiment's, else the dataset's, else the model's own."""
+        job, name = context.job, self._model.name
+        stated = (getattr(each, role, None) for each in (job.experiment.prefixes, job.dataset and job.dataset.prefixes))
+        own = map(self.prompts.get, ("", "sts", "query") if for_similarity else (*_OWN_NAMES[role], ""))
+        found = next((text for text in (*stated, *own) if text is not None), None)
+        if found and not self.pools_prompt:
+            raise UserError(f'{name} leaves a prefix out of its pooling, which we cannot; set prefixes.{role} = ""')
+        if found is None and role == "query" and re.search(r"(^|[/_-])e5([/_-]|$)", name.lower()):
+            message = f"{name} is named as E5 models are, which need prefixes that its files do not give"
+            remedy = 'Set prefixes = { query = "query: ", document = "passage: " }, or query = "" for none.'
+            context.warn(Notice(code="no_prefixes", message=message, remedy=remedy))
+        return found or ""
+
+    def text(self, text: str, prefix: str) -> str:
+        return (prefix + text).lower() if self.lower_case else prefix + text
 
     def save_weights(self, encoded: Path) -> None:
         """Those of the dense layers, so that `embedder` needs no torch."""

@@ -68,6 +68,23 @@ class FeatureExtraction(ScoredTask):
         refuse_keys(dataset, ("stride", "labels", "label_map"), "has no effect on embeddings")
         rows = self._open(dataset, labelled)
         read = targets.numbers(rows, dataset) if "label" in rows.columns else None
+        pooling, tokenizer, method = self.prepare(dataset, folder)
+        length, prefix = method["max_length"], pooling.prefix(self.context, "query", for_similarity=True)
+
+        def example(row: Row) -> Example | None:
+            texts = row_texts(rows, row)
+            features, cut = zip(
+                *(tokenizer.feature([pooling.text(text, prefix)], length) for text in texts), strict=True
+            )
+            if not (all(texts) and all(feature["input_ids"] for feature in features)):
+                return None
+            label = read(row["label"]) if read else None
+            return Example([text.strip() for text in texts], label, [*features], any(cut), raw=texts)
+
+        return Plan(rows, bool(read), example, method | ({"prompt": prefix} if prefix else {}))
+
+    def prepare(self, dataset: Dataset, folder: Path) -> tuple[Pooling, TextTokenizer, Record]:
+        """Saves what embedding takes. The record says how texts are cut and pooled."""
         pooling = Pooling(self.model)
         pooling.save_weights(folder)
         tokenizer = TextTokenizer(self.model, folder, **pooling.tokenizer_options)
@@ -75,17 +92,11 @@ class FeatureExtraction(ScoredTask):
         length = choose_length(self.model, dataset, limit)
         if length <= tokenizer.loaded.num_special_tokens_to_add(False):
             raise UserError(f"dataset.max_length = {length} leaves no room for text; raise it")
-
-        def example(row: Row) -> Example | None:
-            texts = row_texts(rows, row)
-            features, cut = zip(*(tokenizer.feature([pooling.text(text)], length) for text in texts), strict=True)
-            if not (all(texts) and all(feature["input_ids"] for feature in features)):
-                return None
-            label = read(row["label"]) if read else None
-            return Example([text.strip() for text in texts], label, [*features], any(cut), raw=texts)
-
-        method = {"max_length": length, "truncation_side": tokenizer.loaded.truncation_side, **pooling.method}
-        return Plan(rows, bool(read), example, method)
+        return (
+            pooling,
+            tokenizer,
+            {"max_length": length, "truncation_side": tokenizer.loaded.truncation_side, **pooling.method},
+        )
 
     def _open(self, dataset: Dataset, labelled: bool) -> Rows:
         """Beside a single text, a label is a class or the like, and says nothing of similarity."""

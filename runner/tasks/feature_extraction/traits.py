@@ -10,6 +10,7 @@ _SENTENCE_TRANSFORMERS_FILES = ("sentence_*_config.json", "config_sentence_trans
 
 class FeatureExtractionTraits(TaskTraits):
     implementation = "runner.tasks.feature_extraction.task:FeatureExtraction"
+    own_keys = ("prefixes",)
 
     @classmethod
     def claims(cls, config: Config, folder: Path) -> bool:

@@ -11,7 +11,7 @@ from runner.contracts.shipped import Shipped
 from runner.core.errors import UserError
 from runner.data.columns import SAMPLE_ROWS, Role
 from runner.data.rows import Rows, open_rows
-from runner.data.table import Layout, Row
+from runner.data.table import Layout, Row, Table
 from runner.spec.dataset import Dataset
 from runner.tasks.common.rows import read_rows, refuse_keys
 from runner.tasks.common.scored import Example, Plan, Record, ScoredTask, read_details
@@ -22,7 +22,7 @@ from runner.tasks.text_generation.causal import CausalTask
 from runner.tasks.text_generation.prompts import Prompter, Question, QuestionReader, shown, unused_prose
 
 _UNUSED_KEYS = ("label_map", "metrics", "unanswerable")
-_NO_SOLUTIONS = {"label": None, "reference": None}
+_NO_SOLUTIONS = {"label": None, "reference": None, "group": None}
 _METHOD_KEYS = {"scoring", "prompt", "system"}
 
 
@@ -63,13 +63,24 @@ class PromptedTask(CausalTask, ScoredTask):
     def example(self, asking: Asking, questions: Any, question: Question, row: Row) -> Example:
         """A ValueError says what is wrong with the row."""
 
+    def reader(self, dataset: Dataset) -> QuestionReader:
+        return QuestionReader(dataset)
+
+    def adapted(self, table: Table) -> Table:
+        """The table, with any columns added."""
+        return table
+
     def settings(self, asking: Asking) -> Record:
         """What `predict` needs besides the examples. The report has it too."""
         return {}
 
     def plan(self, dataset: Dataset, folder: Path, labelled: bool) -> Plan:
-        refuse_keys(dataset, _UNUSED_KEYS, f'is not for scoring = "{dataset.scoring}"')
-        reader = QuestionReader(dataset)
+        refuse_keys(
+            dataset,
+            _UNUSED_KEYS,
+            f'is not for scoring = "{dataset.scoring}"' if dataset.scoring else "is not for prompts",
+        )
+        reader = self.reader(dataset)
         # Calibration takes the prompts alone.
         questions = self._open(self.questions if labelled else Questions, reader, dataset, dataset)
         rows, tokenizer, shots = questions.rows, TextTokenizer(self.model, folder), self._shots(reader, dataset)
@@ -134,7 +145,9 @@ class PromptedTask(CausalTask, ScoredTask):
         layout: Layout = "table" if further else "lines"
         if kind is Questions:
             source = source.model_copy(update={"columns": source.columns.model_copy(update=_NO_SOLUTIONS)})
-        rows = open_rows(self.context, source, (*reader.roles, *roles), layout=layout, further=further)
+        rows = open_rows(
+            self.context, source, (*reader.roles, *roles), layout=layout, further=further, adapt=self.adapted
+        )
         if reader.roles and {"role", "content"} <= set(rows.table.columns):
             raise UserError(
                 f"the rows of {rows.table.name} are the messages of one conversation; "

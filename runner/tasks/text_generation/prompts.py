@@ -37,7 +37,7 @@ class QuestionReader:
             names = [dataset.prompt.strip()]
             self._parts = [("", names[0])]
         self.further = {_role(name): name for name in names}
-        self.roles = () if names else (_QUESTION,)
+        self.roles: tuple[Role, ...] = () if names else (_QUESTION,)
 
     def read(self, rows: Rows, row: Row) -> Question:
         """Empty if the row has nothing to ask."""

@@ -12,6 +12,7 @@ from runner.contracts.requests import Describe
 from runner.core.errors import UserError
 from runner.core.records import Notice
 from runner.models.adapters import with_adapter
+from runner.models.detr_backbone import without_timm
 from runner.models.tokenizer import load_tokenizer
 from runner.spec import features
 from runner.spec.heads import TASKS, head_task, kind_of, misfit, task_of, task_without_config
@@ -48,7 +49,7 @@ def describe(context: Context, request: Describe) -> Model:
 
 
 def _with_config(context: Context) -> Model:
-    model = with_adapter(context)
+    model = without_timm(context, with_adapter(context))
     key = {"model": model.digest, "code": model.trust_remote_code, "recipe": 1, **versions("transformers")}
     described = model.model_copy(update=context.cache.get("described", key, lambda _: _read(model)).details)
     described.task = context.job.task or task_of(described.config, Path(model.folder), scored=False) or ""

@@ -15,6 +15,7 @@ from runner.core.files import stamp_of_files
 from runner.core.records import Notice
 from runner.data import calibration_data, content_digest
 from runner.spec.dataset import Dataset
+from runner.spec.features import TASKS
 from runner.spec.input_files import changed_message, data_files
 from runner.worker.implementations import task_for
 
@@ -37,9 +38,11 @@ def _require_scoring_libraries(context: Context, encoded: Path) -> None:
     """Else their lack would show only after every row has been predicted."""
     libraries = (module.partition(".")[0] for module in task_for(context).scoring_modules(encoded))
     if missing := [name for name in libraries if not find_spec(name)]:
+        extra = TASKS[context.model.task].extra
         raise UserError(
             f"scoring {context.model.task} needs {' and '.join(missing)}, which the worker cannot import; "
-            "run `pip install scikit-learn scipy` where it runs: in the experiment's `image`, if it has one"
+            f"{f'install evenbench[{extra}]' if extra else 'run `pip install scikit-learn scipy`'} where it runs: "
+            "in the experiment's `image`, if it has one"
         )
 
 
@@ -71,6 +74,7 @@ def _encode(context: Context, dataset: Dataset, *, labelled: bool) -> str:
         "data": content_digest(context, dataset),
         "options": dataset.model_dump(mode="json", exclude={"metrics", "metric_options", "batch_size", "score"}),
         "labelled": labelled,
+        "prefixes": context.job.experiment.model_dump(include={"prefixes"}),
         "own_score": bool(dataset.score),
         "columns": {name: each.column for name, each in context.job.inputs.items()},
         "seed": context.job.seed,

@@ -27,6 +27,8 @@ def time_tokenizer(context: Context, request: TimeTokenizer) -> float | None:
     from tokenizers import Tokenizer
 
     tokenizer, rows = Tokenizer.from_file(str(file)), _sample(context)
+    if not rows:
+        return None
     words, repeated = isinstance(rows[0], list), cycle(rows)
     batches = [list(islice(repeated, request.batch_size)) for _ in range(max(1, len(rows) // request.batch_size))]
 

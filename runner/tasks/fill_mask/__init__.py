@@ -1,0 +1,1 @@
+"""The words that were hidden in a text."""

@@ -1,0 +1,1 @@
+"""The boxes and classes of the objects in an image."""

@@ -1,0 +1,1 @@
+"""Translation and summarization: a text for a text, held against references."""
