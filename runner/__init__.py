@@ -7,7 +7,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from runner.api import Comparison, Config, ExperimentError, Inference, Training, launch, run
+    from runner.api import (
+        Comparison,
+        Config,
+        ExperimentError,
+        Inference,
+        Regressions,
+        Training,
+        Tuned,
+        compare,
+        launch,
+        leaderboard,
+        run,
+        tune,
+    )
     from runner.backends.onnxruntime.options import OnnxRuntime
     from runner.backends.openvino.options import OpenVino
     from runner.backends.pytorch.options import PyTorch
@@ -23,7 +36,8 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = [
     "Comparison", "Config", "Dataset", "ExperimentError", "Gate", "Inference", "Launcher", "OnnxRuntime", "OpenVino",
-    "Operators", "PyTorch", "Report", "Spec", "Timing", "Training", "UserError", "launch", "run",
+    "Operators", "PyTorch", "Regressions", "Report", "Spec", "Timing", "Training", "Tuned", "UserError", "compare",
+    "launch", "leaderboard", "run", "tune",
 ]  # fmt: skip
 
 _OUTSIDE_THE_API_MODULE = {

@@ -21,15 +21,21 @@ log = logging.getLogger(__name__)
 
 
 def finish_checks(
-    console: Console, checks: Sequence[Check], *, strict: bool, junit: Path | None, reports: Sequence[Report] = ()
+    console: Console,
+    checks: Sequence[Check],
+    *,
+    strict: bool,
+    junit: Path | None,
+    reports: Sequence[Report] = (),
+    notes: Sequence[str] = (),
 ) -> bool:
-    """Whether the gate holds. `reports` add their table and advice to GitHub's job summary."""
+    """Whether the gate holds. GitHub's job summary also gets the `notes`, and the table and advice of `reports`."""
     if checks:
         print_checks(console, checks, strict=strict)
     if junit:
         write_output(junit, to_junit(checks, strict=strict))
     if (summary := os.environ.get("GITHUB_STEP_SUMMARY")) and (checks or reports):
-        _append(Path(summary), job_summary(checks, reports, strict=strict))
+        _append(Path(summary), job_summary(checks, reports, strict=strict, notes=notes))
     return holds(checks, strict=strict)
 
 

@@ -1,25 +1,23 @@
 """`runner compare`."""
 
-import logging
 import math
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 from rich.console import Console
 
 from runner.cli import EXIT_GATE, options
 from runner.cli.checks import finish_checks
 from runner.cli.terminal import terminal_progress
-from runner.results.compare import Limits, compare
+from runner.results.checks import Check
+from runner.results.compare import Limits, compare_folders
 from runner.results.render.layout import say
-from runner.results.store import StoredRun, latest_runs
-from runner.results.wording import plain
 from runner.spec.gate import from_percent
-
-log = logging.getLogger(__name__)
 
 
 def _share(_: click.Context, __: click.Parameter, text: str) -> float:
@@ -37,31 +35,49 @@ def _limit(default: float, text: str) -> dict[str, Any]:
 
 
 @click.command("compare")
-@click.argument("old", type=options.EXISTING)
-@click.argument("new", type=options.EXISTING)
+@click.argument("names", metavar="OLD NEW | SPEC", nargs=-1, required=True)
+@click.option("--against", metavar="GIT_REF", help="Time SPEC at this commit and in the working tree, in turns.")
 @click.option("--max-slowdown", **_limit(Limits.max_slowdown, "How much more time an experiment may take."))
 @click.option("--max-drift", **_limit(Limits.max_drift, "For unpaired times: how much the machine may have slowed."))
 @click.option("--max-score-drop", **_limit(Limits.max_score_drop, "Absolute for shares, relative for perplexity."))
 @click.option("--strict", is_flag=True, help="Fail unclear checks too.")
 @click.option("--junit", type=options.FILE, help="Write the checks here as JUnit XML.")
-@terminal_progress()
-def command(old: Path, new: Path, strict: bool, junit: Path | None, **limits: float) -> None:
-    """Check NEW for regressions against OLD, and exit with 3 if there is one.
+@click.option(
+    "--requirements",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="With --against: the file that pins the libraries. Default: the nearest requirements.txt above SPEC.",
+)
+@options.sets
+@options.only
+@options.launcher
+@options.results
+@options.tags
+def command(names: options.Texts, against: str | None, strict: bool, junit: Path | None, **settings: Any) -> None:
+    """Check for regressions, and exit with 3 if there is one.
 
-    Each is a run's folder, or a results folder, which stands for the latest run of each of its specs.
+    With --against, SPEC is measured here as that commit has it and as the working tree has it. Without it, the stored
+    run NEW is held against OLD. Each is a run's folder, or a results folder, which stands for the latest run of each
+    of its specs.
     """
-    before, after = latest_runs(old), latest_runs(new)
-    if _is_one_run(old, before) and _is_one_run(new, after):  # Named outright, so their specs' names may differ.
-        before = dict(zip(after, before.values(), strict=True))
-    console = Console()
-    for spec in filter(after.__contains__, before):
-        first, second = before[spec].reports[0].run, after[spec].reports[0].run
-        say(console, f"{spec}: run {second} against {first}")
-        if first == second:
-            log.warning("%s is compared with itself; name an earlier run's folder as OLD", plain(spec))
-    if not finish_checks(console, compare(before, after, Limits(**limits)), strict=strict, junit=junit):
-        sys.exit(EXIT_GATE)
+    limits = Limits(**{key: settings.pop(key) for key in ("max_slowdown", "max_drift", "max_score_drop")})
+    if len(names) != (2 if against is None else 1):
+        raise click.UsageError("give two folders, OLD and NEW; or --against GIT_REF and one SPEC")
+    notes: list[str] = []
+    with terminal_progress() as progress:
+        if against is None:
+            checks = _stored(names, limits, settings)
+        else:
+            from runner.cli.against import measure_against
+
+            checks, notes = measure_against(names[0], against, limits, progress, **settings)
+        if not finish_checks(Console(), checks, strict=strict, junit=junit, notes=notes):
+            sys.exit(EXIT_GATE)
 
 
-def _is_one_run(location: Path, runs: dict[str, StoredRun]) -> bool:
-    return [run.folder for run in runs.values()] == [location]
+def _stored(names: options.Texts, limits: Limits, settings: dict[str, Any]) -> list[Check]:
+    context = click.get_current_context()
+    for option in (each for each in command.params if each.name in settings):
+        if context.get_parameter_source(str(option.name)) != ParameterSource.DEFAULT:
+            raise click.UsageError(f"{option.opts[0]} is for --against; stored runs are compared as they are")
+    old, new = (Path(options.EXISTING.convert(name, None, context)) for name in names)
+    return compare_folders(old, new, limits, partial(say, Console()))

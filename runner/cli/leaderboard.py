@@ -3,6 +3,7 @@
 import logging
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import click
 from rich.console import Console
@@ -11,8 +12,10 @@ from runner.cli import options
 from runner.cli.output import write_output
 from runner.cli.terminal import terminal_progress
 from runner.core.errors import UserError
+from runner.results.anonymous import anonymous_copies
 from runner.results.columns import COLUMNS, column_named
 from runner.results.leaderboard import Merged, rebuild
+from runner.results.remote import is_url, pull
 from runner.results.render import FORMATS, SUFFIXES, Board, export
 from runner.results.render.table import print_leaderboard
 from runner.results.selection import Condition, select
@@ -28,8 +31,12 @@ def _list_columns(context: click.Context, _: click.Parameter, asked: bool) -> No
         context.exit()
 
 
+def _paths_and_urls(context: click.Context, parameter: click.Parameter, texts: options.Texts) -> list[object]:
+    return [text if is_url(text) else options.EXISTING.convert(text, parameter, context) for text in texts]
+
+
 @click.command("leaderboard")
-@click.argument("paths", nargs=-1, type=options.EXISTING)
+@click.argument("paths", nargs=-1, callback=_paths_and_urls)
 @click.option(
     "--results",
     "folders",
@@ -48,13 +55,14 @@ def _list_columns(context: click.Context, _: click.Parameter, asked: bool) -> No
     help="Default: by the suffix of --output, else table.",
 )
 @options.output
+@options.anonymous
 @click.option("--measure", metavar="COLUMN", help="For github-action-benchmark. Default: latency_p50_ms.")
 @click.option(
     "--columns", is_flag=True, is_eager=True, expose_value=False, callback=_list_columns, help="List the columns."
 )
 @terminal_progress()
 def command(
-    paths: tuple[Path, ...],
+    paths: list[Path | str],
     folders: tuple[Path, ...],
     where: options.Texts,
     sort: options.Texts,
@@ -63,17 +71,25 @@ def command(
     measure: str | None,
     history: bool,
     reverse: bool,
+    anonymous: bool,
 ) -> None:
-    """Merge reports into a leaderboard. PATHS are further results folders, runs or reports, which are only read."""
+    """Merge reports into a leaderboard.
+
+    PATHS are further results folders, runs or reports, or URLs that `runner push` wrote to. They are only read.
+    """
     conditions = [Condition.parse(text) for text in where]
     order = [column_named(name) for names in sort for name in names.split(",")]
     output = None if output == Path("-") else output
     format_name = format_name or SUFFIXES.get(output.suffix.lower() if output else "", "table")
     if measure and format_name != "github-action-benchmark":
         raise UserError("--measure is for --format github-action-benchmark; the other formats hold every measure")
-    merged = _merge(folders or (() if paths else (Path("results"),)), paths)
+    scratch = Path(click.get_current_context().with_resource(TemporaryDirectory()))
+    local = [pull(each, scratch / str(place)) if isinstance(each, str) else each for place, each in enumerate(paths)]
+    merged = _merge(folders or (() if paths else (Path("results"),)), tuple(local))
     if output and output.resolve() in {path.resolve() for path in merged.paths.values() if path.name == output.name}:
         raise UserError(f"{output} is a report; choose another --output")
+    if anonymous:
+        merged = Merged().read(anonymous_copies(merged.paths.values(), scratch / "anonymous"))
     rows = merged.rows()
     shown = select(rows, where=conditions, sort=order, history=history, reverse=reverse)
     board = Board(shown, rows, merged.paths, measure)

@@ -35,3 +35,9 @@ output = click.option("--output", "-o", type=FILE, help="Write here, not to stdo
 refresh = click.option("--refresh", is_flag=True, help="Ask the Hub for newer commits of a cached model or dataset.")
 strict = click.option("--strict", is_flag=True, help="Fail a gate whose outcome is unclear.")
 junit = click.option("--junit", type=FILE, help="Write the gates' checks as JUnit XML.")
+tags = click.option(
+    "--tag", "tags", multiple=True, metavar="KEY=VALUE", help="Record this in every report. Repeatable."
+)
+anonymous = click.option(
+    "--anonymous", is_flag=True, help="Leave out the names of hosts, and all of a path but its end."
+)

@@ -15,6 +15,7 @@ from runner.cli.checks import finish_checks
 from runner.cli.signals import interruptible, treat_termination_as_interruption
 from runner.cli.terminal import PlainLines, terminal_progress
 from runner.cluster.shards import shard
+from runner.engine.provenance import parse_tags, provenance_of
 from runner.engine.run import LocalRun
 from runner.results.decision import check_gates
 from runner.results.leaderboard import update_leaderboard
@@ -23,7 +24,7 @@ from runner.results.report import Report
 from runner.results.store import load_report
 from runner.spec.experiment import Experiment
 from runner.spec.gate import Gate
-from runner.spec.load import load_all, with_launcher
+from runner.spec.load import find_spec, load_all, with_launcher
 from runner.spec.model import Spec
 
 
@@ -38,8 +39,16 @@ from runner.spec.model import Spec
 @options.refresh
 @options.strict
 @options.junit
+@options.tags
 def command(
-    results: Path, resume: bool, part: str | None, refresh: bool, strict: bool, junit: Path | None, **choice: Any
+    results: Path,
+    resume: bool,
+    part: str | None,
+    refresh: bool,
+    strict: bool,
+    junit: Path | None,
+    tags: options.Texts,
+    **choice: Any,
 ) -> None:
     """Run specs, print each comparison, and update the leaderboard.
 
@@ -48,6 +57,7 @@ def command(
     """
     treat_termination_as_interruption()
     specs = load_for_launcher(**choice, strict=strict)
+    provenance = provenance_of(map(find_spec, choice["names"]), parse_tags(tags))
     if part is not None:
         total, specs = len(specs), shard(specs, part)
         click.echo(f"shard {part}: {len(specs)} of {total} comparison(s)", err=True)
@@ -55,7 +65,7 @@ def command(
         update_leaderboard(results)
         sys.exit(judge([], strict, junit))
     with terminal_progress() as progress:
-        run = LocalRun(specs, results, progress, resume=resume, refresh=refresh)
+        run = LocalRun(specs, results, progress, resume=resume, refresh=refresh, provenance=provenance)
         try:
             reports = conduct_and_print(run, progress)
         except KeyboardInterrupt:

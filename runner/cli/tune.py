@@ -16,12 +16,13 @@ from runner.cli.options import Texts
 from runner.cli.signals import treat_termination_as_interruption
 from runner.cli.terminal import terminal_progress
 from runner.core.errors import UserError
+from runner.engine.provenance import provenance_of
 from runner.results.leaderboard import update_leaderboard
 from runner.results.wording import plain
-from runner.spec.gate import Gate, from_percent
-from runner.spec.load import load_specs, with_launcher
+from runner.spec.gate import from_percent
+from runner.spec.load import find_spec, load_specs, with_launcher
 from runner.tuning.summary import print_outcome
-from runner.tuning.tune import DEFAULT_MAX_SCORE_DROP, Tuning
+from runner.tuning.tune import DEFAULT_MAX_SCORE_DROP, Tuning, with_budget
 from runner.tuning.verdict import Outcome
 
 _UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
@@ -88,9 +89,8 @@ def command(name: str, sets: Texts, launcher: str | None, list_only: bool, resul
         raise UserError(f"the `sweep` of {name} makes {len(others) + 1} specs, and tune takes one; choose with --set")
     if launcher:
         spec = with_launcher(spec, launcher)
-    limits = {key: settings.pop(key) for key in ("max_score_drop", "min_agreement", "strict")}
-    if given := {key: limit for key, limit in limits.items() if limit is not None}:
-        spec = spec.model_copy(update={"gate": (spec.gate or Gate()).model_copy(update=given)})
+    spec = with_budget(spec, **{key: settings.pop(key) for key in ("max_score_drop", "min_agreement", "strict")})
+    settings["provenance"] = provenance_of([find_spec(name)])
     warn_of_idle_limits([spec])
     with terminal_progress() as progress:
         tuning = Tuning(spec, results, progress, **settings)

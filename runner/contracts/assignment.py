@@ -56,3 +56,4 @@ class Assignment(Record):
     encoded: str | None = None  # The folder of the encoded dataset.
     calibration: str | None = None  # The folder of the encoded calibration rows; its name is a hash of them.
     artifact: Artifact | None = None
+    is_profiled: bool = False  # Some libraries must know that as they load a model. Nothing is timed then.

@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 from runner.contracts.context import Context
+from runner.contracts.profile import Span
 from runner.contracts.shipped import Shipped
 from runner.contracts.signature import Array, Batch, Signature
 from runner.core.errors import UserError
@@ -62,6 +64,10 @@ class Session(ABC):
     def last_logits(self, batch: Batch, count: int) -> Array:
         """For a stateful signature: the logits of the last `count` tokens. Override it to spare the others' memory."""
         return self.run(batch)["logits"][:, -count:]
+
+    def profile(self) -> AbstractContextManager[list[Span]]:
+        """Profile the calls within. Afterwards the list has their spans. The assignment says `is_profiled`."""
+        raise UserError("this backend has no profiler that evenbench can read; name other experiments with --only")
 
     def allocator_peaks(self) -> tuple[int, int] | None:
         """The most device bytes allocated and reserved since the last call of this, where the library tells."""

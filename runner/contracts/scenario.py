@@ -2,11 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from runner.contracts.backend import Backend
 from runner.contracts.context import Context
+from runner.contracts.profile import Span
 from runner.contracts.requests import Samples
+from runner.core.errors import UserError
 from runner.core.records import Cost, Runtime
 
 # Repeats some work, each call of which handles the given number of samples, and returns what it takes.
@@ -78,6 +81,10 @@ class Scenario(ABC):
     def allocator_peaks(self) -> tuple[int, int] | None:
         """See `Session.allocator_peaks`."""
         return None
+
+    def profile(self) -> AbstractContextManager[list[Span]]:
+        """See `Session.profile`."""
+        raise UserError("only inference can be explained; name a run of that")
 
     def close(self) -> None:  # noqa: B027
         """End the processes that it started, and wait until their memory is free."""

@@ -50,12 +50,12 @@ def f1(right: float, predicted: float, expected: float) -> float:
 
 
 def _spearman(values: Floats) -> float:
-    """NaN where either column is constant. SciPy's `spearmanr` also finds a p-value, which slows a bootstrap."""
-    from scipy.stats import rankdata
+    """NaN where either column is constant. The host resamples it, and has no SciPy."""
+    import pandas as pd
 
     if not np.ptp(values, axis=0).all():
         return math.nan
-    return float(np.corrcoef(rankdata(values, axis=0), rowvar=False)[0, 1])
+    return float(np.corrcoef(pd.DataFrame(values).rank().to_numpy(), rowvar=False)[0, 1])
 
 
 # Each takes a row for each example. Its columns are given beside it.

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from runner.core.errors import UserError
 from runner.machine.gpus import Gpu, why_no_gpu
+from runner.results.report import Provenance
 from runner.spec.model import Job, Spec
 
 
@@ -17,10 +19,20 @@ class Lane:
 
 
 @dataclass(frozen=True)
+class Side:
+    """What sets an experiment of one commit apart from that of another, beyond its job."""
+
+    provenance: Provenance
+    python: Path | None = None  # That of an environment with its libraries.
+    imports_from: tuple[Path, ...] = ()  # The folders that hold its version of the user's packages.
+
+
+@dataclass(frozen=True)
 class Placed:
     job: Job
     gpus: tuple[Gpu, ...] = ()
     fault: str | None = None  # Why the devices that it asks for cannot be had.
+    side: Side | None = None
 
     @property
     def gpu(self) -> Gpu | None:

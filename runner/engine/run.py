@@ -14,6 +14,7 @@ from runner.core.paths import cache_root
 from runner.core.progress import Progress
 from runner.engine.comparison import Comparison, announce
 from runner.engine.placement import Lane, Placed, gpus_of, lanes_for, place
+from runner.engine.provenance import provenance_of
 from runner.engine.resume import latest_run
 from runner.engine.scratch import scratch_folder
 from runner.engine.trial import ComparisonContext, needs_of
@@ -21,6 +22,7 @@ from runner.launchers.choose import choose_launcher
 from runner.machine import gpus
 from runner.machine.cpus import allowed_cpus
 from runner.machine.locks import claim
+from runner.results.report import Provenance
 from runner.results.store import file_name, new_run_id
 from runner.spec.model import Spec
 
@@ -35,6 +37,7 @@ class LocalRun:
     resume: bool = False
     refresh: bool = False
     run_id: str | None = None  # Write into this run, keeping the results in it that stand.
+    provenance: Provenance = field(default_factory=provenance_of)
 
     def __post_init__(self) -> None:
         self._cache, self._cancelled, self._id = cache_root(), threading.Event(), new_run_id()
@@ -80,6 +83,10 @@ class LocalRun:
             self._cancelled.set()
             pool.shutdown(cancel_futures=True)
 
+    def place(self, spec: Spec) -> list[Placed]:
+        """Where `claim` would put the experiments of another spec."""
+        return place(spec, self._lanes[0], self._gpus)
+
     @contextmanager
     def claim(self, spec: Spec, lane: Lane | None = None) -> Iterator[tuple[list[Placed], ComparisonContext]]:
         """Wait for the devices, and hold them and the run's folder."""
@@ -108,6 +115,7 @@ class LocalRun:
             launcher_reason=reason,
             progress=self.progress,
             cancelled=self._cancelled,
+            provenance=self.provenance,
             refresh=self.refresh,
         )
 

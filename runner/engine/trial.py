@@ -22,7 +22,7 @@ from runner.engine.worker import StageError, Worker
 from runner.launchers.base import Needs, WorkerLauncher
 from runner.machine.cpus import cpu_flags, cpu_name, describe_cpus
 from runner.machine.gpus import describe_gpus
-from runner.results.report import Environment, Report, Status
+from runner.results.report import Environment, Provenance, Report, Status
 from runner.results.store import report_path, save_report
 from runner.spec.experiment import is_sif
 from runner.spec.features import BACKENDS, TASKS
@@ -46,6 +46,7 @@ class ComparisonContext:
     launcher_reason: str
     progress: Progress
     cancelled: threading.Event
+    provenance: Provenance
     refresh: bool = False  # Ask the Hub for newer commits, though the inputs are cached.
 
 
@@ -194,6 +195,8 @@ def needs_of(placed: Placed, *, cache: Path, cpus: tuple[int, ...] = (), online:
         readable=tuple(map(Path, placed.job.local_paths())),
         writable=(cache,),
         online=online,
+        python=placed.side.python if placed.side else None,
+        imports_from=placed.side.imports_from if placed.side else (),
     )
 
 
@@ -234,4 +237,5 @@ def blank_report(placed: Placed, position: int, context: ComparisonContext) -> R
         quantization=job.experiment.describe_quantization(),
         config=job.model_dump(mode="json"),
         environment=environment,
+        provenance=placed.side.provenance if placed.side else context.provenance,
     )

@@ -31,6 +31,9 @@ class Needs:
     service: Service | None = None
     extra: str | None = None  # One that it needs, and that our images lack.
     base: str | None = None  # The service's own image, to which ours is added.
+    # For a plain process: another Python than ours, and folders that come first on its path.
+    python: Path | None = None
+    imports_from: tuple[Path, ...] = ()
 
     @property
     def named_image(self) -> str | None:

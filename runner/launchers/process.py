@@ -41,10 +41,12 @@ class ProcessLauncher(WorkerLauncher):
             environment["HF_HUB_OFFLINE"] = "1"
         if self._settings.memory_mb:
             environment["RUNNER_MEMORY_MB"] = str(self._settings.memory_mb)
-        if PACKAGE.parent.name not in ("site-packages", "dist-packages"):  # A checkout may not be installed.
-            environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PACKAGE.parent), os.getenv("PYTHONPATH")]))
+        is_installed = PACKAGE.parent.name in ("site-packages", "dist-packages")  # A checkout may not be.
+        if first := [*needs.imports_from, *[PACKAGE.parent] * (not is_installed)]:
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, [*map(str, first), os.getenv("PYTHONPATH")]))
         # -P keeps a `torch.py` or `datasets/` in the working folder from being imported.
-        return ProcessHandle([sys.executable, "-P", "-m", "runner.worker"], environment, output, log, needs.cpus)
+        command = [str(needs.python or sys.executable), "-P", "-m", "runner.worker"]
+        return ProcessHandle(command, environment, output, log, needs.cpus)
 
 
 class ProcessHandle(Handle):

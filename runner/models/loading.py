@@ -158,6 +158,7 @@ def _trained(context: Context, loader: Any, folder: str, options: dict[str, Any]
     except SafetensorError as error:
         raise OSError(f"its weights are damaged ({error})") from error
     missing = sorted({*found["missing_keys"], *(name for name, *_ in found["mismatched_keys"])})
+    missing = [name for name in missing if not name.endswith(".masked_spec_embed")]  # Only training hides sounds.
     if context.model.task == "feature-extraction":  # Embeddings do not pass through BERT's pooler.
         missing = [name for name in missing if not name.startswith("pooler.")]
     if missing and context.job.traits.needs_trained_head:  # Training a new head on a base model is usual.

@@ -93,6 +93,8 @@ _ALL = (
     Column("gflop_per_s", "number", "Arithmetic, over the operators where that is known.", "GFLOP/s", "higher"),
     Column("timer", "text", "How operators were timed: `device` or `wall_clock`. The two are never compared."),
     Column("wall_speedup", "number", "Beside a speedup on the device: that with launch overhead.", "x", "higher"),
+    Column("commit", "text", "The git commit that was measured, with `-dirty` if the working tree differed from it."),
+    Column("tags", "text", "What `--tag` gave, as `KEY=VALUE`. They are separated and quoted as a shell's words are."),
     Column("rate", "number", "Under load: the requests a second that were offered.", "1/s"),
     Column("concurrency", "integer", "Under load: the users who each send a request in turn."),
     Column("requests", "integer", "How many were counted."),

@@ -4,10 +4,12 @@ Two runs meet different machines, or one machine in different moods. A speedup o
 most of that, so it is the figure compared. Only what has no such speedup is compared by its time.
 """
 
+import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from operator import itemgetter
+from pathlib import Path
 
 from runner.results import wording
 from runner.results.checks import Check, Estimate, Finding, Outcome
@@ -17,7 +19,9 @@ from runner.results.limits import describe
 from runner.results.presentation import presentation_of
 from runner.results.report import Report
 from runner.results.rows import CASE, Row, rows_of
-from runner.results.store import StoredRun
+from runner.results.store import StoredRun, latest_runs
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -42,19 +46,71 @@ def compare(old: Mapping[str, StoredRun], new: Mapping[str, StoredRun], limits: 
     return checks
 
 
+def compare_pair(old: Report, new: Report, limits: Limits) -> Iterator[Finding]:
+    """For two reports of one run, of which `old` is the baseline. They were timed in turns, and on the same rows."""
+    yield (status := _status(old, new))
+    if status[1] != "pass":
+        return
+    before, after = rows_of(old), rows_of(new)
+    yield from presentation_of(old).findings(old, new)
+    cases = {itemgetter(*CASE)(row): row for row in before}
+    for row in (row for row in after if _is_timed(row) and not row["capacity"]):
+        name, partner = f"time at {wording.shape_name(row)}", cases.get(itemgetter(*CASE)(row))
+        if row["disturbance"]:
+            yield name, "unclear", f"the timing was disturbed ({row['disturbance']})"
+        elif not (partner and partner["latency_p50_ms"] and row["speedup"]):
+            yield name, "unclear", "it was not timed beside the old side"
+        else:
+            slowdown = Estimate(*(1 / row[key] - 1 for key in ("speedup", "speedup_high", "speedup_low")))
+            times = f"{wording.duration(partner['latency_p50_ms'])}, now {wording.duration(row['latency_p50_ms'])}"
+            yield name, *_judge(slowdown, times, limits)
+    unpaired = None if after[0]["score_delta"] is not None else "the two sides' examples could not be paired"
+    for finding in _score(before[0] | {"data_id": after[0]["data_id"]}, after[0], limits.max_score_drop, unpaired):
+        yield finding
+        if finding[1] == "pass":
+            yield from _collapse(Evidence.of(old, before), Evidence.of(new, after))
+    if before[0]["score"] is None and (agreement := after[0]["agreement"]) is not None:
+        detail = f"{agreement:.1%} equal the old side's; {100 * limits.max_score_drop:g}% may differ"
+        yield "answers", Estimate.exactly(1 - agreement).at_most(limits.max_score_drop)[0], detail
+
+
 def _experiment(old: Report | None, new: Report | None, limits: Limits, *, alone: bool) -> Iterator[Finding]:
-    if new is None:
-        yield "status", "fail", "it is in the old run, but not in the new one"
-    elif failed := next((row for row in rows_of(new) if row["status"] != "ok"), None):
-        what = " at ".join(filter(None, [failed["status"], wording.size_name(failed)]))
-        yield "status", "fail", ": ".join(filter(None, [what, failed["reason"]]))
-    elif old is None:
-        yield "status", "pass", "it is new, so there is nothing to compare"
-    elif all(row["status"] != "ok" for row in rows_of(old)):
-        yield "status", "unclear", f"it ran, but has nothing to be compared with: its old status is {old.status}"
-    else:
-        yield "status", "pass", "it ran in both"
+    yield (status := _status(old, new))
+    if old and new and status[1] == "pass":
         yield from _figures(old, new, limits, alone=alone)
+
+
+def _status(old: Report | None, new: Report | None) -> Finding:
+    if new is None:
+        return "status", "fail", "it is in the old run, but not in the new one"
+    if failed := next((row for row in rows_of(new) if row["status"] != "ok"), None):
+        what = " at ".join(filter(None, [failed["status"], wording.size_name(failed)]))
+        return "status", "fail", ": ".join(filter(None, [what, failed["reason"]]))
+    if old is None:
+        return "status", "pass", "it is new, so there is nothing to compare"
+    if all(row["status"] != "ok" for row in rows_of(old)):
+        return "status", "unclear", f"it ran, but has nothing to be compared with: its old status is {old.status}"
+    return "status", "pass", "it ran in both"
+
+
+def compare_folders(old: Path, new: Path, limits: Limits, tell: Callable[[str], None]) -> list[Check]:
+    """Each is a run's folder, or a results folder. `tell` hears which runs are compared."""
+    before, after = latest_runs(old), latest_runs(new)
+    # Runs that are named outright may be of specs with different names.
+    if [run.folder for run in (*before.values(), *after.values())] == [old, new]:
+        before = dict(zip(after, before.values(), strict=True))
+    return compare_runs(before, after, limits, tell)
+
+
+def compare_runs(
+    before: Mapping[str, StoredRun], after: Mapping[str, StoredRun], limits: Limits, tell: Callable[[str], None]
+) -> list[Check]:
+    for spec in filter(after.__contains__, before):
+        first, second = before[spec].reports[0].run, after[spec].reports[0].run
+        tell(f"{spec}: run {second} against {first}")
+        if first == second:
+            log.warning("%s is compared with itself; name an earlier run's folder as OLD", wording.plain(spec))
+    return compare(before, after, limits)
 
 
 def _figures(old: Report, new: Report, limits: Limits, *, alone: bool) -> Iterator[Finding]:

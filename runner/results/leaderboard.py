@@ -102,9 +102,12 @@ class Merged:
 
 def to_dataframe(reports: Iterable[Report]) -> pd.DataFrame:
     """A row per experiment, shape and phase. What was not measured is missing."""
+    return rows_to_dataframe(Merged(reports).rows())
+
+
+def rows_to_dataframe(rows: list[Row]) -> pd.DataFrame:
     import pandas as pd
 
-    rows = Merged(reports).rows()
     return pd.DataFrame(
         {name: pd.Series([row[name] for row in rows], dtype=_DTYPES[column.kind]) for name, column in COLUMNS.items()}
     )

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from runner.core.student import t_within
 from runner.results import wording
 from runner.results.decision import decide
 from runner.results.evidence import Evidence
@@ -62,9 +63,7 @@ def _untimed(candidate: Evidence) -> Evidence:
 
 
 def _widened(row: Row, count: int) -> Row:
-    from scipy.special import stdtrit
-
-    factor = float(stdtrit(row["freedom"], 1 - 0.025 / count)) / t_quantile(row["freedom"])
+    factor = t_within(1 - 0.05 / count, row["freedom"]) / t_quantile(row["freedom"])
     reaches = (factor * math.log(row[end] / row["speedup"]) for end in ("speedup_low", "speedup_high"))
     low, high = (row["speedup"] * math.exp(max(-_LARGEST_EXPONENT, min(x, _LARGEST_EXPONENT))) for x in reaches)
     return row | {"speedup_low": low, "speedup_high": high, "verdict": verdict(low, high, row["precision"])}

@@ -126,6 +126,15 @@ class Environment(Record):
     runtime: Runtime | None = None
 
 
+class Provenance(Record):
+    """Where a run comes from. It has no part in what an experiment is."""
+
+    commit: str | None = None  # Of the repository that holds the spec.
+    dirty: bool | None = None  # Whether the spec or any tracked file differed from that commit.
+    host_id: str | None = None  # A hash of the machine's name.
+    tags: dict[str, str] = {}
+
+
 class Report(Record):
     """A report says `interrupted` until its experiment ends, so that a killed run leaves the truth behind."""
 
@@ -148,6 +157,7 @@ class Report(Record):
     fingerprint: str | None = None  # See `runner.results.identity`.
     baseline_fingerprint: str | None = None  # That of the baseline, if this was paired with it throughout.
     environment: Environment
+    provenance: Provenance = Provenance()
     artifact: Artifact | None = None
     load_s: float | None = None
     load_cost: Cost | None = None

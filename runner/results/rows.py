@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 from collections.abc import Callable, Iterable
 from datetime import UTC
 from operator import itemgetter
@@ -18,6 +19,7 @@ from runner.spec.timing import Timing
 # By column, where None is "not measured". More keys say how to read it: `presentation` holds that of the report's
 # scenario, `metric_traits` the Metric of its score, and `disturbance` what was seen, if its verdict is `disturbed`.
 # Beside a speedup, `freedom` holds the degrees of freedom of its interval, and `precision` what was asked of it.
+# `host_id` tells machines of the same hardware apart.
 Row = dict[str, Any]
 Item = TypeVar("Item")
 Key = TypeVar("Key")
@@ -84,7 +86,7 @@ def _finite(row: Row) -> Row:
 def _common(report: Report) -> Row:
     """What all rows of a report share."""
     quality, codes = report.quality, dict.fromkeys(notice.code for notice in report.warnings)
-    runtime = report.environment.runtime
+    runtime, origin = report.environment.runtime, report.provenance
     started = report.started_at if report.started_at.tzinfo else report.started_at.replace(tzinfo=UTC)
     return {
         **_fields(report, "spec", "run", "experiment", "baseline", "model", "task", "dataset"),
@@ -101,6 +103,9 @@ def _common(report: Report) -> Row:
         "data_id": data_id(report),
         "hardware_id": hardware_id(report.environment),
         "warnings": " ".join(codes) or None,
+        "commit": origin.commit and origin.commit + "-dirty" * bool(origin.dirty),
+        "tags": " ".join(f"{key}={shlex.quote(value)}" for key, value in origin.tags.items()) or None,
+        "host_id": origin.host_id,
         "presentation": presentation_of(report),
         "metric_traits": metric_of(quality.metric, quality.declared_metrics) if quality else metric_of(None),
     }

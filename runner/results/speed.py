@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from statistics import fmean, median, quantiles, stdev
 
 from runner.core.records import Speedup, Verdict
+from runner.core.student import t_within
 from runner.results.report import Latency, Plan, RawSamples
 
 # A difference is called real beyond the first of these, and negligible within the second.
@@ -81,6 +82,4 @@ def half_width(figures: Sequence[float]) -> float:
 
 def t_quantile(freedom: int) -> float:
     """The t within which 95% of Student's distribution lies."""
-    from scipy.special import stdtrit
-
-    return float(stdtrit(freedom, 0.975))
+    return t_within(0.95, freedom)

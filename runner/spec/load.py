@@ -84,13 +84,19 @@ def find_spec(name: str) -> Path:
 def _narrow(specs: list[Spec], only: Sequence[str]) -> list[Spec]:
     labels = list(dict.fromkeys(experiment.label for spec in specs for experiment in spec.experiment))
     for pattern in only:
-        if not any(_matches(label, pattern) for label in labels):
+        if not any(matches(label, pattern) for label in labels):
             raise UserError(f"--only {pattern} matches no experiment; there are: {', '.join(labels[:30])}")
-    wanted = {label for label in labels if any(_matches(label, pattern) for pattern in only)}
+    return narrowed(specs, only)
+
+
+def narrowed(specs: list[Spec], only: Sequence[str]) -> list[Spec]:
+    """With the experiments that `only` names, or with all if it is empty."""
+    labels = {experiment.label for spec in specs for experiment in spec.experiment}
+    wanted = {label for label in labels if not only or any(matches(label, pattern) for pattern in only)}
     kept = ((spec, tuple(each for each in spec.experiment if each.label in wanted)) for spec in specs)
     return [spec.model_copy(update={"experiment": experiments}) for spec, experiments in kept if experiments]
 
 
-def _matches(label: str, pattern: str) -> bool:
+def matches(label: str, pattern: str) -> bool:
     label, pattern = label.casefold(), pattern.casefold()
     return pattern in (label, label.partition("@")[0]) or fnmatchcase(label, pattern)

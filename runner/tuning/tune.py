@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from runner.core.errors import UserError
@@ -10,12 +10,13 @@ from runner.core.files import write_atomically
 from runner.core.progress import Progress
 from runner.engine.comparison import Comparison
 from runner.engine.placement import Placed, lanes_for, place
+from runner.engine.provenance import provenance_of
 from runner.engine.run import LocalRun
 from runner.engine.trial import ComparisonContext, needs_of
 from runner.engine.worker import StageError
 from runner.launchers.base import Needs, WorkerLauncher
 from runner.machine import cpus, gpus
-from runner.results.report import Report
+from runner.results.report import Provenance, Report
 from runner.results.store import file_name, find_reports, load_report, report_path
 from runner.shipping.export import DEFAULT_EXAMPLES, write_export
 from runner.shipping.folder import check_folder
@@ -47,6 +48,7 @@ class Tuning:
     output: Path | None
     only: Sequence[str]
     time_budget: float  # In seconds.
+    provenance: Provenance = field(default_factory=provenance_of)
 
     def __post_init__(self) -> None:
         _check(self.spec)
@@ -75,7 +77,8 @@ class Tuning:
             raise UserError(f"--only leaves nothing to try against the baseline{reasons}; widen it")
         check_folder(self.output or self._shipped_runs / "run", self.results)
         # The launcher must suit the spec's own candidates too, such as a plugin's backend, which has no image.
-        with LocalRun([self.spec], self.results, self.progress).claim(self.spec) as (_, context):
+        run = LocalRun([self.spec], self.results, self.progress, provenance=self.provenance)
+        with run.claim(self.spec) as (_, context):
             self._leave_out_those_with_no_image(context)
             deadline = Deadline(self.time_budget)
             outcome = Outcome(self.goal, self.results / file_name(context.spec) / context.run)
@@ -216,3 +219,9 @@ def _check(spec: Spec) -> None:
         raise UserError(f"{spec.name} has timing.seconds = 0, and tuning needs timings; add --set timing.seconds=3")
     if spec.dataset.limit == 1:
         raise UserError("dataset.limit = 1 cannot be split into rows to search on and rows to confirm on; raise it")
+
+
+def with_budget(spec: Spec, **limits: float | bool | None) -> Spec:
+    """The spec with those of these keys of `[gate]` that are given."""
+    given = (spec.gate or Gate()).model_dump() | {key: limit for key, limit in limits.items() if limit is not None}
+    return spec.model_copy(update={"gate": Gate.model_validate(given)}) if set(limits.values()) != {None} else spec

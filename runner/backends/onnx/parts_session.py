@@ -1,6 +1,8 @@
 """Runs the two graphs of a model with an encoder and a decoder, in any runtime."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -9,6 +11,7 @@ from runner.backends.onnx.feeds import DECODER, ENCODER, SOURCE_MASK, START, fee
 from runner.backends.onnx.parts import empty_cache, part_artifact, part_signatures
 from runner.backends.onnx.session import GraphSession
 from runner.contracts.backend import Backend, Session
+from runner.contracts.profile import Span
 from runner.contracts.signature import Array, Batch, Signature
 from runner.core.records import Artifact, Runtime
 
@@ -50,6 +53,14 @@ class PartsSession(Session):
             return tokens
 
         return generate
+
+    @contextmanager
+    def profile(self) -> Iterator[list[Span]]:
+        spans: list[Span] = []
+        with self._encoder.profile() as encoding, self._decoder.profile() as decoding:
+            yield spans
+        for part, own in ((ENCODER, encoding), (DECODER, decoding)):
+            spans += [replace(span, layer=f"{part}: {span.layer}") for span in own]
 
     def _first_step(self, batch: Batch, encode: Callable[[], Any]) -> Batch:
         given = {name: batch[name] for name in (START, SOURCE_MASK) if name in batch}

@@ -30,6 +30,9 @@ def open_session(context: Context, artifact: Artifact) -> Any:
     options, providers = cast(OnnxRuntime, context.job.experiment), providers_for(context, artifact)
     settings = session_settings(context.threads, options.optimization)
     settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    if context.assignment.is_profiled:  # A model in two parts has two sessions, and each needs a file.
+        settings.enable_profiling = True
+        settings.profile_file_prefix = str(context.scratch / Path(artifact.path).parent.name)
     if (wanted := providers[0][0]) == CPU:
         return open_graph(Path(artifact.path), settings, providers)
     _prepare_gpu(wanted, tf32=options.tf32)

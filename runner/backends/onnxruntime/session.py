@@ -1,6 +1,7 @@
 """A graph loaded in ONNX Runtime. On a GPU its inputs wait there, and its outputs and a decoder's cache stay there."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -11,8 +12,10 @@ from runner.backends.onnx.cpu_session import CPU, OPTIMIZATION_LEVELS
 from runner.backends.onnx.feeds import prefill_feed
 from runner.backends.onnx.session import GraphSession
 from runner.backends.onnxruntime.cuda_graphs import CudaGraphs
+from runner.backends.onnxruntime.profiling import profiled
 from runner.backends.onnxruntime.providers import nodes_by_provider, open_session, records_graphs
 from runner.contracts.context import Context
+from runner.contracts.profile import Span
 from runner.contracts.signature import Array, Batch, Signature
 from runner.core.records import Artifact, Runtime
 
@@ -59,6 +62,9 @@ class OnnxRuntimeSession(GraphSession):
 
     def last_logits(self, batch: Batch, count: int) -> Array:
         return self.to_numpy(self._session.run(["logits"], prefill_feed(self.inputs, batch, count)))["logits"]
+
+    def profile(self) -> AbstractContextManager[list[Span]]:
+        return profiled(self._session)
 
     def tensors(self, feed: Batch, *, on_device: bool = False) -> dict[str, Any]:
         device = self._device if on_device else "cpu"

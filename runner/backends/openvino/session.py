@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,9 @@ import openvino as ov
 from runner.backends.onnx.feeds import Input, prefill_feed
 from runner.backends.onnx.session import GraphSession
 from runner.backends.openvino.options import PRECISIONS
+from runner.backends.openvino.profiling import Counted, profiled
 from runner.contracts.context import Context
+from runner.contracts.profile import Span
 from runner.contracts.signature import Array, Batch, Signature
 from runner.core.errors import UserError
 from runner.core.records import Artifact, Runtime
@@ -29,6 +32,8 @@ class OpenVinoSession(GraphSession):
         self._index = {name: index for index, name in enumerate(names)}
         # A decoder's step reads the cache where the last one wrote it. With two requests in turn, nothing is copied.
         self._requests = [self._compiled.create_infer_request() for _ in range(2 if self.cache else 1)]
+        if context.assignment.is_profiled:
+            self._requests = list(map(Counted, self._requests))
 
     def runtime(self) -> Runtime:
         facts = (op.get_rt_info() for op in self._compiled.get_runtime_model().get_ops())
@@ -58,6 +63,9 @@ class OpenVinoSession(GraphSession):
         tensors = self.tensors(prefill_feed(self.inputs, batch, count))
         return self.to_numpy(self._requests[0].infer(tensors, share_outputs=True))["logits"]
 
+    def profile(self) -> AbstractContextManager[list[Span]]:
+        return profiled(self._requests)
+
     def tensors(self, feed: Batch, *, on_device: bool = False) -> dict[str, Any]:
         return {name: ov.Tensor(np.ascontiguousarray(array)) for name, array in feed.items()}
 
@@ -79,6 +87,7 @@ def _compile(context: Context, artifact: Artifact) -> Any:
         "NUM_STREAMS": 1,
         "ENABLE_HYPER_THREADING": context.threads > len(usable_cores()),
         "ENABLE_CPU_PINNING": False,  # A launch pins the threads of every backend alike.
+        "PERF_COUNT": context.assignment.is_profiled,
     }
     try:
         return core.compile_model(artifact.path, "CPU", settings | threading)

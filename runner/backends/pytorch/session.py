@@ -1,6 +1,7 @@
 """A model loaded in PyTorch."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from runner.backends.pytorch.short_rows import by_length
 from runner.backends.pytorch.static_cache import StaticGenerator
 from runner.contracts.backend import Session
 from runner.contracts.context import Context
+from runner.contracts.profile import Span
 from runner.contracts.signature import Array, Batch, Signature
 from runner.core.errors import UserError
 from runner.core.records import Runtime
@@ -114,6 +116,11 @@ class TorchSession(Session):
                     torch.func.functional_call(model, channels_last.plain_weights(model), (), keywords)
                 )
             return self.to_numpy(model(**keywords))
+
+    def profile(self) -> AbstractContextManager[list[Span]]:
+        from runner.backends.pytorch.profiling import profiled
+
+        return profiled(self.model, on_gpu=self._context.device == "cuda", names_modules=not self.options.compile)
 
     def allocator_peaks(self) -> tuple[int, int] | None:
         return allocator_peaks(self._context.device, self.options.gpus, graphs=self.options.replays_graphs)

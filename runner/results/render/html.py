@@ -15,15 +15,17 @@ from runner.results import wording
 from runner.results.columns import COLUMNS
 from runner.results.render import Board
 from runner.results.render.sections import failure_lines, no_speedup, objection_lines, short_name
-from runner.results.render.views import details_of, views_of
+from runner.results.render.views import details_of, short_commit, views_of
 from runner.results.rows import Row
 
 _PAGE = Path(__file__).parent / "page"
+STYLE = _PAGE / "page.css"
 Cell = Callable[[Row], tuple[str, str]]  # Gives a cell's text, and the small print under it.
 # The table's columns: the heading, and how a value is shown where `_cell` does not say.
 _TABLE: dict[str, tuple[str, Cell | None]] = {
     "rank": ("Rank", None),
     "experiment": ("Experiment", lambda row: (row["experiment"], row["spec"])),
+    "model": ("Model", lambda row: (short_name(row["model"]), "")),
     "phase": ("Shape", None),
     "latency_p50_ms": ("Median", None),
     "latency_p90_ms": ("p90", None),
@@ -51,6 +53,7 @@ _TABLE: dict[str, tuple[str, Cell | None]] = {
     "load_s": ("Load", None),
     "hardware": ("Hardware and data", lambda row: (row["hardware"], short_name(row["dataset"] or ""))),
     "started_at": ("Started (UTC)", lambda row: (row["started_at"][:10], row["started_at"][11:19])),
+    "commit": ("Commit", lambda row: (short_commit(row), row["tags"] or "")),
 }
 
 
@@ -73,14 +76,16 @@ def render(board: Board) -> str:
         details=details_of(board),
         licence=_plotly_file("LICENSE.txt"),
         data=Markup(json.dumps(views, allow_nan=False).replace("<", "\\u003c")),
-        style=Markup((_PAGE / "page.css").read_text(encoding="utf-8")),
+        style=Markup(STYLE.read_text(encoding="utf-8")),
         scripts=[_inlined(script) for script in (_plotly_file("plotly.min.js"), *own_scripts)],
     )
 
 
 def _is_telling(name: str, rows: list[Row]) -> bool:
-    if name == "hardware":  # The page's heading names it where all rows share it.
+    if name == "hardware":  # The page's heading names it, and the model, where all rows share them.
         return len({(row["hardware_id"], row["data_id"]) for row in rows if row["status"] == "ok"}) > 1
+    if name == "model":
+        return len({row["model"] for row in rows}) > 1
     return name == "rank" or any(row["verdict" if name == "speedup" else name] is not None for row in rows)
 
 

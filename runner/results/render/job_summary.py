@@ -13,7 +13,7 @@ from runner.results.rows import group_by
 _WORST_FIRST = ("fail", "unclear", "pass")
 
 
-def job_summary(checks: Sequence[Check], reports: Sequence[Report], *, strict: bool) -> str:
+def job_summary(checks: Sequence[Check], reports: Sequence[Report], *, strict: bool, notes: Sequence[str] = ()) -> str:
     """The checks, the advice and the leaderboard, in Markdown."""
     parts = ["## evenbench"]
     if checks:
@@ -21,6 +21,8 @@ def job_summary(checks: Sequence[Check], reports: Sequence[Report], *, strict: b
         cells = ([check.outcome, check.spec, check.experiment, check.name, check.detail] for check in worst_first)
         parts.append(conclusion(checks, strict=strict))
         parts.append(markdown.table(["Outcome", "Spec", "Experiment", "Check", "Figures"], cells))
+    if notes:
+        parts.append("\n".join(f"- {markdown.escape(note)}" for note in notes))
     for (spec, _), run in group_by(reports, lambda report: (report.spec, report.run)).items():
         advice = advise(run)
         parts.append(f"**{markdown.escape(spec)}**: {markdown.escape(' '.join([advice.headline, *advice.notes]))}")

@@ -1,7 +1,8 @@
 """Prose, paths and tables for a terminal or a pipe. No word is broken, and no line ends in a space."""
 
+import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
 
@@ -28,6 +29,13 @@ def wrap(text: str, width: int, hang: int = _HANG) -> list[str]:
         else:
             lines[-1] += word
     return lines
+
+
+def as_text(show: Callable[[Console], None]) -> str:
+    """What `show` prints, without colour and 80 columns wide."""
+    text = io.StringIO()
+    show(Console(file=text, width=80, force_jupyter=False, color_system=None))
+    return text.getvalue().strip("\n")
 
 
 def say(console: Console, text: str, style: str = "", *, hang: int = _HANG) -> None:

@@ -32,14 +32,19 @@ def blocks(rows: list[Row]) -> list[str]:
         for group in groups:
             if shape := wording.shape_name(group[0]):
                 parts.append(f"**{escape(shape)}**")
-            cells = [_cells(row) for row in group]
-            filled = [heading for heading in cells[0] if any(row[heading] for row in cells)]
-            parts.append(table(filled, ([row[heading] for heading in filled] for row in cells)))
+            parts.append(table(*filled_cells(group)))
     notes = {"Not ranked": objection_lines(rows), "Failures": failure_lines(rows), "Warnings": warning_lines(rows)}
     for heading, lines in notes.items():
         if items := "\n".join(f"- {escape(line)}" for line in lines):
             parts += [f"### {heading}", items]
     return parts
+
+
+def filled_cells(rows: list[Row]) -> tuple[list[str], list[list[str]]]:
+    """The headings of the columns that any of the rows fills, and their cells."""
+    cells = [_cells(row) for row in rows]
+    filled = [heading for heading in cells[0] if any(row[heading] for row in cells)]
+    return filled, [[row[heading] for heading in filled] for row in cells]
 
 
 def escape(text: str) -> str:

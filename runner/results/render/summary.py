@@ -1,6 +1,5 @@
 """What a run ends with: the comparison, what to ship, and the warnings."""
 
-import io
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +11,7 @@ from runner.results import wording
 from runner.results.advice import advise
 from runner.results.presentation import presentation_of
 from runner.results.render.data_summary import describe_data
-from runner.results.render.layout import line, say, say_path
+from runner.results.render.layout import as_text, line, say, say_path
 from runner.results.render.sections import short_name
 from runner.results.render.table import print_measurements
 from runner.results.report import Report
@@ -25,14 +24,13 @@ _ASKED_FOR = "random_weights"  # The spec chose this, so it is told with the mod
 _WORST_FIRST = {"few_samples": 1, "busy_machine": -1, "gpu_shared": -1, "waiting_for_cpu": -1}
 
 
-def comparison_text(reports: Sequence[Report], results: Path) -> str:
+def comparison_text(reports: Sequence[Report], results: Path | None) -> str:
     """What `print_comparison` prints, without colour and 80 columns wide."""
-    text = io.StringIO()
-    print_comparison(Console(file=text, width=80, force_jupyter=False, color_system=None), reports, results)
-    return text.getvalue().strip("\n")
+    return as_text(lambda console: print_comparison(console, reports, results))
 
 
-def print_comparison(console: Console, reports: Sequence[Report], results: Path, *, advice: bool = True) -> None:
+def print_comparison(console: Console, reports: Sequence[Report], results: Path | None, *, advice: bool = True) -> None:
+    """Without `results` no file was kept, so none is named."""
     in_order = sorted(reports, key=lambda report: report.position)
     for run in group_by(in_order, lambda report: (report.spec, report.run)).values():
         rows = [row for report in run for row in rows_of(report)]
@@ -93,7 +91,7 @@ def _rows_at(case: Row, rows: list[Row]) -> Iterator[Row]:
             yield row | {key: case[key] for key in CASE}
 
 
-def _print_remarks(console: Console, run: list[Report], results: Path) -> None:
+def _print_remarks(console: Console, run: list[Report], results: Path | None) -> None:
     """What the table leaves out: the time to tokenize, how much was quantized, and the changed answers."""
     tokenizing: dict[tuple[str, int | None], float] = {}  # Experiments of one model share its tokenizer.
     for report in run:
@@ -115,7 +113,10 @@ def _print_remarks(console: Console, run: list[Report], results: Path) -> None:
         if (quality := report.quality) and quality.changed and quality.changed_file:
             outcomes = "" if quality.lost is None else f" ({quality.gained:,} gained, {quality.lost:,} lost)"
             label = f"{report.experiment} changed {quality.changed:,} of the answers{outcomes}"
-            say_path(console, label, report_path(results, report).parent / quality.changed_file)
+            if results:
+                say_path(console, label, report_path(results, report).parent / quality.changed_file)
+            else:
+                say(console, f"{label}.")
         if quality and (mixed := quality.against_baseline.get("score_on_baseline_index")) is not None:
             scores = f"{mixed:.1%}, and on its own {quality.score or 0:.1%}"
             say(console, f"{report.experiment}: on the index of {report.baseline}, its {quality.metric} is {scores}.")
@@ -125,7 +126,7 @@ def _print_remarks(console: Console, run: list[Report], results: Path) -> None:
             say(console, f"{report.experiment}: {words}")
 
 
-def _print_failures(console: Console, report: Report, results: Path) -> None:
+def _print_failures(console: Console, report: Report, results: Path | None) -> None:
     failed = grouped((row for row in rows_of(report) if row["status"] != "ok"), "status", "reason")
     for rows in failed:
         shapes = dict.fromkeys(wording.size_name(row) for row in rows)
@@ -136,14 +137,13 @@ def _print_failures(console: Console, report: Report, results: Path) -> None:
         for text in log_lines:
             say(console, f"  {text}", "red")
     if failed:
-        log = report_path(results, report).with_suffix(".log")
-        if log.exists():
+        if results and (log := report_path(results, report).with_suffix(".log")).exists():
             say_path(console, "  log", log)
         console.print()
 
 
-def _print_advice(console: Console, run: list[Report], results: Path) -> None:
-    advice = advise(run, list(_left_out(run, results)))
+def _print_advice(console: Console, run: list[Report], results: Path | None) -> None:
+    advice = advise(run, list(_left_out(run, results)) if results else [])
     say(console, advice.headline, "bold green" if advice.choice else "bold")
     if (shipped := advice.choice or (run[0] if len(run) == 1 else None)) and shipped.artifact:
         say_path(console, "Artifact", shipped.artifact.path)

@@ -1,13 +1,14 @@
 """What the HTML page shows beyond its table. This needs whole reports, so only the newest ones are opened."""
 
 import math
+import re
 from operator import itemgetter
 from typing import Any
 
 from runner.results import disturbed, wording
 from runner.results.advice import advise
 from runner.results.render import Board
-from runner.results.render.sections import title
+from runner.results.render.sections import short_name, title
 from runner.results.report import Report, ShapeResult
 from runner.results.rows import CASE, COMPARABLE, SECTION, SHAPE, Row, group_by, grouped, without_disturbed_times
 from runner.results.store import load_report
@@ -18,7 +19,9 @@ _POINT = (
     "speedup", "speedup_low", "speedup_high", "score", "score_delta", "score_delta_low", "score_delta_high",
     "peak_ram_mb", "pareto", "objection", "verdict",
 )  # fmt: skip
-_series_of = itemgetter("spec", "experiment", *COMPARABLE)  # What one line of the history chart follows.
+_series_of = itemgetter("spec", "experiment", *COMPARABLE)  # What the history chart shows in one colour.
+# A line joins only those of its points that agree in these.
+_line_of = itemgetter("model", "model_revision", "host_id", "baseline")
 
 
 def views_of(board: Board) -> list[dict[str, Any]]:
@@ -64,17 +67,30 @@ def _view(board: Board, rows: list[Row], history: dict[Any, list[Row]]) -> dict[
             "too_noisy": bool(row["speedup"]) and wording.ratio_is_too_wide(row["speedup_low"], row["speedup_high"]),
             "summary": _summary(row),
             "samples": _samples(report, row),
-            "history": [{key: old[key] for key in _POINT} for old in history[_series_of(row)]],
+            "history": [
+                [{key: old[key] for key in _POINT} | _origin(old) for old in line]
+                for line in group_by(history[_series_of(row)], _line_of).values()
+            ],
         }
 
     cases = sorted(grouped(rows, *CASE), key=lambda case: _size(case[0]))
     return {
         "title": title(rows[0]),
+        "models": list(dict.fromkeys(short_name(row["model"]) for row in rows if row["model"])),
         "metric": rows[0]["metric"]
         and {"name": metric.name, "share": metric.is_absolute, "higher": metric.higher_is_better},
         "advice": [_advice(board, own[0]["spec"], max(row["run"] for row in own)) for own in grouped(rows, "spec")],
         "cases": [_case(case[0]) | {"points": [point(row) for row in case]} for case in cases],
     }
+
+
+def short_commit(row: Row) -> str:
+    return re.sub(r"(?<=^.{7})[0-9a-f]+", "", row["commit"] or "")
+
+
+def _origin(row: Row) -> dict[str, Any]:
+    about = [short_name(row["model"] or ""), row["tags"], row["host_id"] and f"machine {row['host_id'][:6]}"]
+    return {"commit": short_commit(row), "about": list(filter(None, about))}
 
 
 def _case(row: Row) -> dict[str, Any]:
@@ -128,6 +144,8 @@ def _facts(report: Report, row: Row) -> dict[str, str]:
     environment = report.environment
     facts = {
         "Run": report.run,
+        "Commit": row["commit"],
+        "Tags": row["tags"],
         "Status": report.status,
         "Model": report.model,
         "Revision": environment.model_revision,

@@ -1,9 +1,11 @@
 """The inference scenario: a step is one forward pass, or one generation."""
 
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from runner.contracts.context import Context
+from runner.contracts.profile import Span
 from runner.contracts.scenario import Scenario, Step
 from runner.contracts.served import ServedSession, close_session
 from runner.contracts.signature import Batch
@@ -29,6 +31,9 @@ class Inference(Scenario):
 
     def allocator_peaks(self) -> tuple[int, int] | None:
         return self._session.allocator_peaks()
+
+    def profile(self) -> AbstractContextManager[list[Span]]:
+        return self._session.profile()
 
     def step(self, case: dict[str, Any]) -> Step:
         shape = Shape.model_validate(case)

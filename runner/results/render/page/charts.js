@@ -33,10 +33,10 @@ function logAxis(title, values, suffix = "", room = 0.12) {
   return axis(title, { type: "log", range, tickvals, ticktext });
 }
 
-// An axis of one line per point. It goes by position, as two long names may be cut to the same text.
+// An axis of one line per point. It goes by position, and a long name is wrapped.
 function namesAxis(points) {
-  const cut = (label) => (label.length > MAX_LABEL ? `…${label.slice(1 - MAX_LABEL)}` : label);
-  const ticktext = points.map((point) => `${inert(cut(point.label))}${isDisturbed(point) ? " (disturbed)" : ""} `);
+  const wrapped = (label) => label.match(new RegExp(`.{1,${MAX_LABEL}}`, "gsu")).map(inert).join(" <br>");
+  const ticktext = points.map((point) => `${wrapped(point.label)}${isDisturbed(point) ? " (disturbed)" : ""} `);
   return axis("", { tickvals: [...points.keys()], ticktext, range: [points.length - 0.5, -0.5], showgrid: false });
 }
 
@@ -55,7 +55,8 @@ const INTERVALS = {
   speedup: ["speedup", "speedup_low", "speedup_high"],
   score: ["score_delta", "score_delta_low", "score_delta_high"],
 };
-const tall = (points) => Math.max(HEIGHT, 60 + 26 * points.length);
+const nameLines = (points) => Math.ceil(Math.max(...points.map((point) => point.label.length)) / MAX_LABEL);
+const tall = (points, row) => Math.max(HEIGHT, 60 + Math.max(row, 17 * nameLines(points)) * points.length);
 
 function tradeoff({ view, chosen, colour }) {
   const key = view.metric ? "score" : "peak_ram_mb";
@@ -98,7 +99,7 @@ function speedups({ chosen, colour }) {
   // An interval that is too wide runs off the chart, or it would squeeze all the others into dots.
   const ends = [1, ...points.flatMap((one) => (one.too_noisy ? [one.speedup] : [one.speedup_low, one.speedup_high]))];
   const layout = { xaxis: logAxis("baseline's time over this one's", ends, "x"), yaxis: namesAxis(points) };
-  return { traces, layout: { ...layout, height: Math.max(HEIGHT, 60 + 38 * points.length) } };
+  return { traces, layout: { ...layout, height: tall(points, 38) } };
 }
 
 function latencies({ chosen, colour }) {
@@ -120,7 +121,7 @@ function latencies({ chosen, colour }) {
   }));
   const ends = points.flatMap((point) => [point.samples[0], point.samples.at(-1)]);
   const xaxis = { ...logAxis("time of one call (ms)", ends, "", 0.05), hoverformat: ".3~r" };
-  return { traces, layout: { xaxis, yaxis: namesAxis(points), height: tall(points) } };
+  return { traces, layout: { xaxis, yaxis: namesAxis(points), height: tall(points, 26) } };
 }
 
 function scaling({ view, chosen, colour }) {
@@ -145,26 +146,31 @@ function scaling({ view, chosen, colour }) {
   return { traces, layout: { xaxis, yaxis: { ...yaxis, hoverformat: ".3~r" } } };
 }
 
+// Runs stand side by side in the order of time, each under its commit, or else its date.
 function overRuns({ view, chosen, colour, measure }) {
-  const series = chosen.points.map((point) => [point, having(point.history, measure)]).filter(([, runs]) => runs.length);
+  const lines = chosen.points.flatMap((point) => point.history.map((runs) => [point, having(runs, measure)]));
+  const series = lines.filter(([, runs]) => runs.length);
   if (!series.length) return chosen.points.some(isDisturbed) ? "No clean run measured this." : "No run measured this.";
+  const key = (run) => `${run.started_at} ${run.run}`;
+  const all = series.flatMap(([, runs]) => runs);
+  const places = [...new Set(all.map(key))].sort();
   const traces = series.map(([point, runs]) => ({
-    x: runs.map((run) => run.started_at.slice(0, 19)),
+    x: runs.map((run) => places.indexOf(key(run))),
     y: runs.map((run) => run[measure]),
     error_y: bars(runs, INTERVALS[measure], colour(point)),
     mode: "lines+markers",
     line: { color: colour(point) },
     hoverinfo: "text+y",
-    hovertext: runs.map((run) => `${inert(point.label)}<br>${inert(run.run)}`),
+    hovertext: runs.map((run) => [point.label, run.commit, run.run, ...run.about].filter(Boolean).map(inert).join("<br>")),
   }));
-  const ends = series.flatMap(([, runs]) => runs.flatMap((run) => INTERVALS[measure].map((key) => run[key])));
+  const ends = all.flatMap((run) => INTERVALS[measure].map((end) => run[end]));
   const title = measure === "speedup" ? "speedup" : "median latency (ms)";
   const yaxis = measure === "score" ? scoreAxis(view.metric) : logAxis(title, ends.filter((end) => end > 0));
-  const times = traces.flatMap((trace) => trace.x).sort();
-  const [first, last] = [times[0], times.at(-1)].map((time) => Date.parse(`${time}Z`));
-  const pad = Math.max((last - first) * 0.08, 60000); // One run alone would get an axis of milliseconds.
-  const range = [first - pad, last + pad].map((time) => new Date(time).toISOString().slice(0, 19));
-  return { traces, layout: { xaxis: axis("start of the run (UTC)", { type: "date", range, nticks: 4 }), yaxis } };
+  const names = new Map(all.map((run) => [key(run), run.commit || run.started_at.slice(0, 16).replace("T", " ")]));
+  const every = Math.ceil((places.length * 130) / window.innerWidth);
+  const tickvals = [...places.keys()].filter((place) => (places.length - 1 - place) % every === 0);
+  const ticks = { tickvals, ticktext: tickvals.map((place) => inert(names.get(places[place]))) };
+  return { traces, layout: { xaxis: axis("commit, oldest run first", { ...ticks, range: [-0.5, places.length - 0.5] }), yaxis } };
 }
 
 function draw(id, chart) {

@@ -7,9 +7,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from runner.core.errors import UserError
+from runner.core.hub_errors import hub_errors
 from runner.scenarios.operators.traces.entry import Entry
 from runner.scenarios.operators.traces.parquet import COLUMNS, SCHEMA_VERSION, dev_path, read_parquet
-from runner.scenarios.operators.traces.remote import hub_errors
 from runner.scenarios.operators.traces.stats import trace_stats
 
 # Tells our cards from those that people wrote, which are never replaced.

@@ -1,0 +1,1 @@
+"""`runner explain`: where the time of a measured experiment goes."""

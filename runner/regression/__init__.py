@@ -1,0 +1,1 @@
+"""`runner compare --against`: a commit and the working tree, timed in turns."""
