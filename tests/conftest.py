@@ -15,6 +15,7 @@ pytest_plugins = [
     "tests.support.cluster",
     "tests.support.decoders",
     "tests.support.docker",
+    "tests.support.hub_server",
     "tests.support.models",
     "tests.support.nvml",
     "tests.support.questions",

@@ -2,6 +2,7 @@ import pytest
 from selenium.webdriver.support.select import Select
 
 from runner.core.records import ChangedExample, Notice
+from runner.results.report import Provenance
 from tests.support.reports import HOSTILE, disturbed, failed, phase, report, runner, save, scored, shape
 
 NASTY = "</script><img src=x onerror='window.hacked=1'><!--"
@@ -104,3 +105,34 @@ def test_a_page_of_failures_alone_opens_and_keeps_the_licence(page):
     page = page(failed("broken"))
     assert texts(page, "#results td.rank") == ["failed"]
     assert "Permission is hereby granted" in texts(page, "#plotly-licence")[0]
+
+
+def test_history_goes_by_commit_and_joins_neither_two_models_nor_two_machines(page):
+    def at(run, ms, host="one", **fields):
+        return report("base", ms, run=run, provenance=Provenance(commit=str(run) * 40, host_id=host), **fields)
+
+    page = page(at(1, 10), at(2, 50, model="org/other"), at(3, 30, "two"), at(4, 11), at(5, 70, hardware="Other"))
+    Select(page.find_element("id", "view")).select_by_index(1)
+    assert (drawn(page, "history", "x"), drawn(page, "history", "y")) == ([[0, 3], [1], [2]], [[10, 11], [50], [30]])
+    assert texts(page, "#history .xtick") == [str(run) * 7 for run in (1, 2, 3, 4)]
+    assert texts(page, ".advice:not([hidden]) .subject b") == ["org/model"]
+
+
+@pytest.mark.parametrize("width", [400, 1300, 1900])
+def test_nothing_is_clipped(page, width):
+    """On a phone only the table scrolls."""
+    origin = Provenance(commit="a" * 40, dirty=True, tags={"runner": "gpu-pool-7"})
+    quality = scored(0.9, (-0.011, -0.032, 0.004), agreement=0.97)
+    name, hardware = "onnxruntime-static-int8-per-channel@threads=2", "AMD EPYC (family 25, model 17), 2 CPUs"
+    both = {"provenance": origin, "hardware": hardware, "load_s": 3.21}
+    other = report("base", spec="other", model="distilbert/distilbert-base-uncased-finetuned-sst-2-english")
+    page = page(report(quality=scored(0.91), **both), report(name, 25, 4, quality=quality, **both), other)
+    sizes = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
+    page.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", sizes)
+    page.refresh()
+    overflowing = (
+        "return [...document.querySelectorAll(arguments[0])].filter(e => e.scrollWidth > e.clientWidth).length"
+    )
+    found = page.execute_script(overflowing, "html, .card" + ", .scroll" * (width > 400))
+    page.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+    assert found == 0
