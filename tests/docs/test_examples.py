@@ -20,13 +20,15 @@ SURROUNDINGS = {"model": "some/model", "dataset": {"path": "reviews.csv"}, "expe
 # What the examples suppose that the reader has.
 FILES = ("reviews.csv", "mine.csv", "exports/model.onnx", "bert.txt", "bert.parquet")
 FILES += ("piqa.jsonl", "test.jsonl", "train.jsonl", "prompts.txt", "models/chat-f16.gguf", "requests.csv")
+FILES += ("news.jsonl", "queries.csv", "clips/metadata.csv")
 FOLDERS = (
     "results",
     "from-the-gpu-box",
     "main-results",
     "pr-results",
-    "base",
-    "head",
+    "results/bert-ort",
+    "shipped",
+    "scifact",
     "part1",
     "part2",
     "part3",
@@ -113,7 +115,7 @@ def test_the_walkthrough_builds_a_valid_spec(folder):
     assert CliRunner().invoke(main, init).exit_code == 0
     spec = folder / "model.toml"
     spec.write_text(spec.read_text().partition("\n[gate]")[0] + "\n" + shown("toml"))
-    only = [f"--only={name}" for name in parse(shlex.join(others[-1])).params["only"]]
+    only = [f"--only={name}" for name in parse(shlex.join(others[-2])).params["only"]]
     checked = CliRunner().invoke(main, ["check", "model.toml", *only])
     assert (checked.exit_code, "ort-int8" in checked.output) == (0, True), checked.output
 

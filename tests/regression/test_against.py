@@ -17,6 +17,12 @@ from runner.core.git import git
 from tests.support.repositories import SPEC, commit, save_products
 
 ROOT = Path(__file__).parents[2]
+OWN_SPEC = """model = "models/net.py:build"
+device = "cpu"
+timing.seconds = 0
+dataset.path = "rows.npz"
+experiment = [{ backend = "pytorch" }]
+"""
 MODULE = """import torch
 from shop.sizes import WIDTH
 import pinned
@@ -78,8 +84,12 @@ def save_wheel(folder, version):
 
 def test_each_side_gets_its_own_code_and_libraries(tmp_path, monkeypatch):
     repository, options = tmp_path / "repository", f"--no-index\n--find-links {tmp_path / 'wheels'}\n-e .\n"
-    spec = 'model = "models/net.py:build"\ndevice = "cpu"\ntiming.seconds = 0\ndataset.path = "rows.npz"\n[[experiment]]\nbackend = "pytorch"\n'
-    files = {"spec.toml": spec, "models/net.py": MODULE, "src/shop/__init__.py": "", "src/shop/sizes.py": "WIDTH = 1"}
+    files = {
+        "spec.toml": OWN_SPEC,
+        "models/net.py": MODULE,
+        "src/shop/__init__.py": "",
+        "src/shop/sizes.py": "WIDTH = 1",
+    }
     repository.mkdir()
     np.savez(repository / "rows.npz", input=np.eye(4, dtype="f"))
     for version in (1, 2):

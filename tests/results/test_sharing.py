@@ -57,7 +57,7 @@ def test_anonymous_output_has_no_host_and_no_path_and_keeps_models_apart(tmp_pat
         "artifact": Artifact(path="/home/Ann Lee/cache/model.onnx"),
         "hardware": "remote: gpu7.corp.example:8000",
     }
-    reason = "http://ann:pw@gpu7.corp.example:8000/v1 refused /home/Ann Lee/a/net; gpu7.corp.example is down, see /srv/ann/x.log"
+    reason = "http://ann:pw@gpu7.corp.example:8000/v1 refused /home/Ann Lee/a/net; gpu7.corp.example: /srv/ann/log"
     models = [report(name, model=f"/home/Ann Lee/{name}/net", **private) for name in ("base", "a")]
     results = save(tmp_path, *models, failed("broken", reason=reason, model="/home/Ann Lee/a/net", **private))
     flags = ("leaderboard", results, "--format", format_name)
