@@ -24,7 +24,7 @@ TORCH = "torch==2.13.0"
 # What the default build of torch brings, and its CPU build does not.
 CUDA_ONLY = re.compile(r"torch==|triton==|cuda-|nvidia-(?!ml-py)")
 # No worker imports these, so images leave them out.
-HOST_ONLY = ("docker", "plotly", "tomli-w")
+HOST_ONLY = ("arro3-io", "docker", "plotly", "tomli-w")
 # Not `summarization`, whose library has no wheel.
 IN_EVERY_IMAGE = ("evaluate", "retrieval", "translation", "speech", "detection")
 STUBS = [stub["name"] for stub in PYPROJECT["tool"]["uv"]["dependency-metadata"]]

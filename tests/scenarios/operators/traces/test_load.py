@@ -50,7 +50,7 @@ def test_we_agree_with_backendbench(data, tmp_path, model):
     columns = ["uuid", "op_name", "args", "arg_size", "count", "is_synthetic"]
     assert ours.select(columns).to_pylist() == pq.read_table(theirs["dev"], columns=columns).to_pylist()
     assert all(ours.schema.field(field.name).type == field.type for field in pq.read_schema(theirs["current"]))
-    assert (ours.num_columns, ours.schema.metadata[VERSION_KEY]) == (12, b"1")
+    assert (ours.num_columns, ours.schema.metadata[VERSION_KEY.encode()]) == (12, b"1")
     read = {name: load_trace(str(path)) for name, path in theirs.items()}
     assert tally(read["dev"]) == tally(read["current"]) == tally(entries)
     assert tally(read["prod"]) < tally(entries)
