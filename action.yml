@@ -36,6 +36,9 @@ runs:
         EXTRAS: ${{ inputs.extras }}
         LAUNCHER: ${{ inputs.launcher }}
       run: |
+        if [[ "$AGAINST" =~ ^0*$ ]]; then
+          echo "::error::This event names no earlier commit; set the input \`against\`." && exit 2
+        fi
         command -v runner >/dev/null || python -m pip install --quiet "$GITHUB_ACTION_PATH[$EXTRAS]"
         # A checkout is shallow by default, and then lacks the other commit.
         if ! commit=$(git rev-parse --verify --quiet --end-of-options "$AGAINST^{commit}"); then

@@ -30,9 +30,15 @@ def measure_against(
         if pair.reports:
             progress.clear()
             print_comparison(console, pair.reports, results, advice=False)
-            say(console, f"What differs from {ref}:" if pair.differences else f"Nothing differs from {ref}.", "bold")
+            say(
+                console,
+                f"What differs from {ref}:" if pair.differences else f"No difference from {ref} was found.",
+                "bold",
+            )
             for difference in pair.differences:
                 say(console, f"  {difference}")
+            for caveat in pair.caveats:
+                say(console, f"Warning: {caveat}", "yellow")
 
     Against(name, ref, results, progress, limits, tags=parse_tags(tags), **settings).conduct(show)
     progress.note(f"leaderboard: {update_leaderboard(results)}")

@@ -69,7 +69,7 @@ class Task(ABC):
         """The session whose `bind` is timed, where a task's one call is more than a forward pass."""
         return session
 
-    def work_of_row(self, *, is_real: bool) -> tuple[float, str]:
+    def work_of_row(self, batches: Sequence[Batch], *, is_real: bool) -> tuple[float, str]:
         """How much such a call gets done for each row, and the unit of that per second."""
         return 1, "samples/s"
 

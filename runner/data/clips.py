@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from runner.core.errors import UserError
-from runner.data.files import SUFFIXES, read_file, suffix_of
+from runner.data.files import by_first_word, read_file, suffix_of
 from runner.data.splits import SPLITS, choose_split
 from runner.data.table import ReadOptions, Table, fold, listing
 from runner.spec.fields import is_local
 from runner.spec.media import CLIPS, media_folder
 
 MAX_SECONDS = 3600
+_SHORT_DATA = re.compile(r"data : (\d+) \(should be (\d+)\)")  # libsndfile reads what there is, and only notes this.
+_STREAMED = 2**31 - 2**16  # A WAV file that was written to a pipe claims at least this many bytes.
 
 
 def is_clip(cell: Any) -> bool:
@@ -26,10 +29,10 @@ def table_in(folder: Path, reading: ReadOptions) -> Path | None:
     """The table of a folder that holds clips as files: one for each split, or a folder for each with its `metadata`."""
     if not any(file.suffix.lower() in CLIPS for file in folder.rglob("*")):
         return None
-    tables = {file.name.partition(".")[0]: file for file in sorted(folder.glob("[!.]*")) if _is_table(file)}
-    tables |= {
-        file.parent.name: file for file in sorted(folder.glob("*/metadata.*")) if fold(file.parent.name) in SPLITS
-    }
+    tables = by_first_word(file for file in folder.glob("[!.]*") if suffix_of(file) != ".txt")
+    for inner in sorted(each for each in folder.iterdir() if fold(each.name) in SPLITS):
+        if file := by_first_word(inner.glob("metadata.*")).get("metadata"):
+            tables[inner.name] = file
     if not tables:
         raise UserError(f"{folder} has clips but no table; add a metadata.csv with the columns `file_name` and `text`")
     return tables[choose_split(reading.dataset, tables)]
@@ -69,6 +72,8 @@ class ClipSource:
                 with soundfile.SoundFile(
                     io.BytesIO(parts["bytes"]) if parts.get("bytes") else self._file(name)
                 ) as clip:
+                    if (sizes := _SHORT_DATA.search(clip.extra_info)) and int(sizes[2]) < int(sizes[1]) < _STREAMED:
+                        raise ValueError(f"{name or 'its clip'} is cut short; copy it again")
                     if clip.frames > MAX_SECONDS * clip.samplerate:
                         raise ValueError(f"{name} is longer than the limit of {MAX_SECONDS} s; split it")
                     sound, own_rate = clip.read(dtype="float32", always_2d=True).mean(axis=1), clip.samplerate
@@ -93,7 +98,3 @@ class ClipSource:
         if not file.is_file() or file.suffix.lower() not in CLIPS:
             raise ValueError(f"{name} is missing, or none of {listing(CLIPS)}; add it, or remove the row")
         return file
-
-
-def _is_table(file: Path) -> bool:
-    return suffix_of(file) in SUFFIXES and suffix_of(file) != ".txt"

@@ -10,6 +10,7 @@ from runner.core.errors import UserError
 from runner.data.splits import SPLITS, choose_split
 from runner.data.table import ReadOptions, Table, fold
 from runner.data.text import text_file
+from runner.data.values import as_number
 from runner.spec.fields import is_local
 from runner.spec.media import IMAGES, media_folder, split_of
 
@@ -68,9 +69,9 @@ def _object(annotation: Any, images: dict[str, Any], names: dict[str, Any]) -> d
     for key, known in (("image_id", images), ("category_id", names)):
         if str(annotation[key]) not in known:
             raise ValueError(f"an annotation has the {key} {annotation[key]}, which is not listed; add or remove it")
-    box = [float(number) for number in annotation["bbox"]]
+    box = [math.nan if (number := as_number(each)) is None else float(number) for each in annotation["bbox"]]
     if len(box) != 4 or not all(map(math.isfinite, box)) or min(box[2:]) < 0:
-        raise ValueError(f"the bbox {box} is not x, y, width and height; correct it")
+        raise ValueError(f"the bbox {annotation['bbox']} is not x, y, width and height; correct it")
     name = str(names[str(annotation["category_id"])]["name"])
     return {"class": name, "box": box, "is_crowd": bool(int(annotation.get("iscrowd") or 0))}
 

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -72,4 +72,13 @@ def class_names(features: dict[str, Any]) -> dict[str, list[str]]:
         feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
         if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
             found[column] = list(feature["names"])
+    return found
+
+
+def by_first_word(files: Iterable[Path]) -> dict[str, Path]:
+    """Tables, by their names up to the first dot. A backup such as `test.old.csv` must not take the place of one."""
+    found: dict[str, Path] = {}
+    for file in sorted(file for file in files if suffix_of(file) in SUFFIXES):
+        if (other := found.setdefault(file.name.partition(".")[0], file)) != file:
+            raise UserError(f"{file.parent} has both {other.name} and {file.name}; move one of them away")
     return found

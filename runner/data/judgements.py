@@ -11,7 +11,7 @@ from typing import Any
 from runner.contracts.context import Context
 from runner.core.errors import UserError
 from runner.data.columns import Role, find_column
-from runner.data.files import SUFFIXES, read_file, suffix_of
+from runner.data.files import SUFFIXES, by_first_word, read_file, suffix_of
 from runner.data.rows import Rows, open_rows
 from runner.data.splits import choose_split
 from runner.data.table import ReadOptions, Row, Table, fold, listing
@@ -21,21 +21,17 @@ from runner.spec.fields import is_local
 
 _DOCUMENTS = ("passage", "doc", "positive", "positives", "pos", "context", "candidates", "answer", "text")
 _GRADES = ("relevance", "relevant", "is_relevant", "is_selected", "score", "rel", "grade", "target")
-_ID = ("_id", "id", "doc_id", "docid", "query_id", "qid")
+_IDS = {"corpus": ("_id", "corpus_id", "doc_id", "docid", "id"), "queries": ("_id", "query_id", "qid", "id")}
+_NUMBERED_NEGATIVE = re.compile(r"(hard_)?neg(ative)?_?\d+")
+_MOST_GRADES = 5
 _QRELS = (("query_id", "qid", "query"), ("corpus_id", "doc_id", "docid", "document_id", "pid"), (*_GRADES, "label"))
 _WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
-
-
-def _are_grades(cells: list[Any]) -> bool:
-    """A column of zeros and ones under any name. Else its rows with 0 would be taken for relevant."""
-    grades = {_WORDS.get(fold(cell), as_number(cell)) for cell in cells if not isinstance(cell, list | dict)}
-    return {0, 1} <= grades <= {0, 1, 2, 3, 4}
 
 
 _ROLES = (
     Role("query", ("question", "anchor", "query_text"), lambda _: False),
     Role("document", _DOCUMENTS, lambda _: False),
-    Role("label", _GRADES, _are_grades, required=False, is_label=True),
+    Role("label", _GRADES, lambda _: False, required=False, is_label=True),
     Role("negative", ("neg", "hard_negative", "hard_negatives"), lambda _: False, required=False),
 )
 
@@ -70,7 +66,9 @@ def _queries(name: str, grades: list[tuple[str, dict[str, int]]], facts: dict[st
 
 
 def _from_table(context: Context, dataset: Dataset) -> Judged:
-    rows = open_rows(context, dataset.model_copy(update={"part": None, "limit": None}), _ROLES)
+    rows = open_rows(context, dataset.model_copy(update={"part": None, "limit": None}), _ROLES, adapt=_with_negatives)
+    if "label" not in rows.columns and dataset.columns.label is None:
+        _refuse_possible_grades(rows)
     texts, grades, counts = dict[str, str](), dict[str, dict[str, int]](), Counter[str]()
     for number, row in rows:
         try:
@@ -89,6 +87,35 @@ def _from_table(context: Context, dataset: Dataset) -> Judged:
         {"label", "negative"} & rows.columns.keys(),
     )
     return Judged(queries, lambda: iter(texts.items()), rows.columns, bool(has_grades), counts)
+
+
+def _with_negatives(table: Table) -> Table:
+    """`negative_1`, `negative_2` and so on become one column of lists."""
+    if not (numbered := [name for name in table.columns if _NUMBERED_NEGATIVE.fullmatch(fold(name))]):
+        return table
+    if other := find_column(table, "negative"):
+        numbered.append(other)
+
+    def rows() -> Iterator[Row]:
+        return ({**row, "negative": [row.get(name) for name in numbered]} for row in table.rows())
+
+    return replace(table, columns=[*(name for name in table.columns if name not in numbered), "negative"], rows=rows)
+
+
+def _refuse_possible_grades(rows: Rows) -> None:
+    """Without grades every document counts as relevant. A column with a name that we do not know may say otherwise."""
+    for column in (name for name in rows.table.columns if name not in rows.columns.values()):
+        of_query: dict[str, set[str]] = {}
+        for row in rows.table.rows():
+            of_query.setdefault(as_text(row.get(rows.columns["query"])), set()).add(fold(str(row.get(column))))
+        values = set().union(*of_query.values())
+        are_numbers = all(value in _WORDS or as_number(value) in range(-1, _MOST_GRADES) for value in values)
+        varies = any(len(each) > 1 for each in of_query.values())
+        if 1 < len(values) <= _MOST_GRADES and (are_numbers or varies):
+            raise UserError(
+                f"the column `{column}` of {rows.table.name} could say which documents are relevant; set "
+                f'dataset.columns.label to "{column}" if it holds grades from 0 up, or to "" if all are relevant'
+            )
 
 
 def _judgements(rows: Rows, row: Row) -> list[tuple[str, int]]:
@@ -120,11 +147,18 @@ def _from_beir(context: Context, dataset: Dataset) -> Judged:
     folder = Path(dataset.path)
     if dataset.columns != Columns():
         raise UserError("BEIR's layout names its own columns; remove dataset.columns")
-    reading = ReadOptions(dataset, "table", frozenset({*_ID, "title", "text", *sum(_QRELS, ())}), context.warn)
-    files = {file.name.partition(".")[0]: file for file in sorted((folder / "qrels").glob("[!.]*"))}
+    reading = ReadOptions(
+        dataset, "table", frozenset({"title", "text", *sum((*_IDS.values(), *_QRELS), ())}), context.warn
+    )
+    files = by_first_word((folder / "qrels").glob("[!.]*"))
+    if not files:
+        raise UserError(f"{folder / 'qrels'} has no table of judgements; add one such as test.tsv")
     split = choose_split(dataset, files)
     grades, queries = _read_qrels(read_file(files[split], reading)), dict(_texts(folder, "queries", reading))
-    known, counts = {key for key, _ in _texts(folder, "corpus", reading)}, Counter[str]()
+    known, counts = set(), Counter[str]()
+    for key, text in _texts(folder, "corpus", reading):
+        known.add(key)
+        counts["queries_in_corpus"] += key in grades and text.endswith(queries.get(key) or "\0")
     if unknown := [key for key in grades if key not in queries]:
         raise UserError(f"{files[split].name} judges the query `{unknown[0]}`, which the queries lack; add it there")
     relevant = [key for each in grades.values() for key, grade in each.items() if grade > 0]
@@ -161,7 +195,7 @@ def _texts(folder: Path, name: str, reading: ReadOptions) -> Iterator[tuple[str,
     if len(files) != 1:
         raise UserError(f"{folder} needs one file such as {name}.jsonl beside qrels/, and has {len(files)}")
     table, seen = read_file(files[0], reading), set()
-    key, text = _column(table, _ID), _column(table, ("text",))
+    key, text = _column(table, _IDS[name]), _column(table, ("text",))
     title = (find_column(table, "title") or "title") if name == "corpus" else ""
     for number, row in enumerate(table.rows(), 1):
         if not (own := as_text(row.get(key))) or own in seen:

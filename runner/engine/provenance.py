@@ -13,6 +13,7 @@ from runner.core.paths import PACKAGE
 from runner.results.report import Provenance
 
 MAX_TAGS, MAX_TAG_LENGTH = 32, 200
+_MACHINE_ID = Path("/etc/machine-id")  # With it, a guess at the name cannot be tested against the hash.
 
 
 def provenance_of(specs: Iterable[Path] = (), tags: Mapping[str, str] | None = None) -> Provenance:
@@ -20,7 +21,7 @@ def provenance_of(specs: Iterable[Path] = (), tags: Mapping[str, str] | None = N
     states = {_state(spec) for spec in specs if not spec.resolve().is_relative_to(PACKAGE)} or {_state(None)}
     commit, dirty = states.pop() if len({commit for commit, _ in states}) == 1 else (None, None)
     dirty = dirty or any(other for _, other in states) if commit else None
-    host = digest_of_value(socket.gethostname())[:12]
+    host = digest_of_value([socket.gethostname(), _MACHINE_ID.exists() and _MACHINE_ID.read_text()])[:12]
     return Provenance(commit=commit, dirty=dirty, host_id=host, tags=_checked(tags or {}))
 
 

@@ -29,7 +29,7 @@ class Account:
 
     @property
     def coverage(self) -> str:
-        measured = f", and the run measured {wording.duration(self.measured_ms)}" if self.measured_ms else ""
+        measured = f", and the run's mean was {wording.duration(self.measured_ms)}" if self.measured_ms else ""
         return (
             f"Operators cover {self.covered:.0%} of a profiled call. "
             f"{self.profile.calls} such calls took {wording.duration(self.profile.call_ms)} each{measured}."
@@ -66,7 +66,7 @@ def gap_title(baseline: Account, other: Account) -> str:
     title = f"{other.experiment} takes {change(baseline.profile.call_ms, other.profile.call_ms)} than "
     title += f"{baseline.experiment} under the profiler"
     if baseline.measured_ms and other.measured_ms:
-        return f"{title}, and took {change(baseline.measured_ms, other.measured_ms)} in the run"
+        return f"{title}, and {change(baseline.measured_ms, other.measured_ms)} by the run's means"
     return title
 
 

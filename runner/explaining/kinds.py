@@ -7,7 +7,7 @@ OUTSIDE = "outside operators"  # Python, the library's own bookkeeping, and the 
 _OTHER = "other operators"
 # The first that matches a name, in lower case and without its namespace and underscores.
 _KINDS = {
-    "matrix products and attention": r".*(matmul|gemm|fullyconnected|einsum|attention).*|linear.*"
+    "matrix products and attention": r".*(matmul|gemm|fullyconnected|einsum|attention|encoderlayer).*|linear.*"
     r"|(add)?b?mm|baddbmm|intmm|mha|sdpa",
     "convolutions": r".*conv(?!ert).*",
     "recurrent layers": r".*(lstm|gru|rnn).*",

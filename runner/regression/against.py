@@ -19,13 +19,25 @@ from runner.results.checks import Check
 from runner.results.compare import Limits, compare_pair
 from runner.results.report import Report
 from runner.results.store import load_report
+from runner.spec.fields import is_local
 from runner.spec.load import find_spec, load_all, narrowed, with_launcher
 from runner.spec.model import Job, Spec
 
 BEFORE, AFTER = "before", "after"
 # Two sides are paired only if they meet the same shapes, rows and load. These keys are the working tree's on both.
 _TERMS = ("scenario", "timing", "serving", "seed", "launcher", "dataset")
-_OWN_OF_DATASET = ("max_length", "prefixes", "image_size", "prompt")  # They say how the model is fed.
+# But these say how the model is fed and stopped, and not which rows there are.
+_OWN_OF_DATASET = (
+    "max_length",
+    "prefixes",
+    "image_size",
+    "prompt",
+    "system",
+    "chat",
+    "shots",
+    "max_new_tokens",
+    "stop",
+)
 _FINEST_PRECISION, _COARSEST_PRECISION = 0.005, 0.05
 
 
@@ -38,12 +50,13 @@ class Pair:
     checks: list[Check]
     differences: list[str] = field(default_factory=list)
     reports: tuple[Report, ...] = ()
+    caveats: list[str] = field(default_factory=list)  # What may differ without showing.
 
     @property
     def notes(self) -> list[str]:
-        """The differences, for a list that holds those of other experiments too."""
-        lines = self.differences or ["nothing differs"] * bool(self.reports)
-        return [f"{self.spec}/{self.experiment}: {line}" for line in lines]
+        """The differences and the caveats, for a list that holds those of other experiments too."""
+        lines = self.differences or ["no difference was found"] * bool(self.reports)
+        return [f"{self.spec}/{self.experiment}: {line}" for line in (*lines, *self.caveats)]
 
 
 @dataclass
@@ -60,12 +73,17 @@ class Against:
     tags: dict[str, str] = field(default_factory=dict)
 
     def conduct(self, finished: Callable[[Pair], None]) -> None:
-        path, specs = find_spec(self.name).resolve(), load_all([self.name], self.sets, self.only)
+        file, specs = find_spec(self.name), load_all([self.name], self.sets, self.only)
+        path = file.parent.resolve() / file.name  # If it is a link, its paths still start here.
         for spec in specs:
             if not spec.traits.needs_model:
                 raise UserError(f'scenario = "{spec.scenario}" has no model to take from a commit; compare two runs')
         with scratch_folder(cache_root()) as folder:
-            self._checkout = check_out(path, self.ref, folder)
+            self._checkout = check_out(path, self.ref)
+            self._checkout.share(
+                Path(spec.dataset.path) for spec in specs if spec.dataset and is_local(spec.dataset.path)
+            )
+            self._why_missing = f"{self.ref} lacks it"
             earlier = {spec.name: spec for spec in self._earlier_specs(path)}
             self._make_sides(path, folder)
             for spec in specs:
@@ -76,16 +94,20 @@ class Against:
                     finished(self._one_sided(spec.name, experiment.label, is_new=False))
 
     def _earlier_specs(self, path: Path) -> list[Spec]:
+        """None if the commit has no valid one: a change that adds or mends a spec must not fail for that."""
         checkout = self._checkout
-        if not (file := checkout.then(path)).is_file() or file.resolve() == path:
-            raise UserError(f"{self.ref} has no {path.relative_to(checkout.root)}; name a commit that holds the spec")
+        if not (file := checkout.then(path)).is_file() or not file.resolve().is_relative_to(checkout.tree):
+            self._why_missing = f"{self.ref} has no {path.relative_to(checkout.root)}"
+            return []
         try:
             specs = narrowed(load_all([file], self.sets), self.only)
             # A path that is absolute, or was given with --set, leads to the working tree.
             moved = (checkout.moved(spec.model_dump(mode="json")) for spec in specs)
             return [Spec.model_validate(tables, context="resolved") for tables in moved]
         except (UserError, ValueError) as error:
-            raise UserError(f"at {self.ref}: {str(error).replace(f'{checkout.tree}/', '')}") from None
+            fault = str(error).replace(f"{checkout.tree}/", "").partition("\n")[0]
+            self._why_missing = f"the spec is not valid at {self.ref} ({fault})"
+            return []
 
     def _make_sides(self, path: Path, folder: Path) -> None:
         checkout, now = self._checkout, provenance_of([path], self.tags)
@@ -100,9 +122,10 @@ class Against:
             old, new = list(libraries.pins_of(checkout.then(file))), list(libraries.pins_of(file))
             if sorted(old) != sorted(new):
                 self._install(file, old, new)
-        elif unread := libraries.unread_changes(checkout):
-            self.progress.note(
-                f"warning: {', '.join(unread)} changed, but both sides get the libraries that are installed here; "
+        self._caveats = []
+        if not self._other_libraries and (unread := libraries.unread_changes(checkout)):
+            self._caveats.append(
+                f"{', '.join(unread)} changed, but both sides got the libraries that are installed here; "
                 f"to compare libraries too, commit their versions in {libraries.USUAL_FILE}"
             )
 
@@ -130,11 +153,13 @@ class Against:
             found = differences.in_settings(self._checkout, _job(old, label), baseline.job, _job(written, label))
             found_in_files = differences.in_files(self._checkout, baseline.job, after.job)
             listed = [*found, *found_in_files, *self._other_libraries]
-            if shared := differences.shared_files(self._checkout, baseline.job):
-                self.progress.note(f"{label}: not in git, and so the same on both sides: {', '.join(shared[:8])}")
+            caveats = [*differences.shared_files(self._checkout, baseline.job), *self._caveats]
             reports = self._measure(run, new, baseline, after)
             checks = [Check(new.name, label, *finding) for finding in compare_pair(*reports, self.limits)]
-            yield Pair(new.name, label, checks, [*listed, *differences.in_environments(*reports)], reports)
+            listed += differences.in_environments(*reports)
+            if not listed and len({report.environment.model_digest for report in reports} - {None}) > 1:
+                listed = ["the module computes something else, through files that it opens or imports by itself"]
+            yield Pair(new.name, label, checks, listed, reports, caveats)
         for label in before:
             yield self._one_sided(new.name, label, is_new=False)
 
@@ -156,7 +181,7 @@ class Against:
     def _one_sided(self, spec: str, label: str, *, is_new: bool) -> Pair:
         if is_new:
             return Pair(
-                spec, label, [Check(spec, label, "status", "unclear", f"{self.ref} lacks it, so it was not run")]
+                spec, label, [Check(spec, label, "status", "unclear", f"{self._why_missing}, so it was not run")]
             )
         return Pair(spec, label, [Check(spec, label, "status", "fail", f"it is in {self.ref}, but is gone now")])
 

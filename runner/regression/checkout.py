@@ -3,16 +3,20 @@
 import json
 import os
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from runner.core.cache import Cache
 from runner.core.errors import UserError
 from runner.core.git import git
+from runner.core.paths import cache_root
 from runner.core.user_code import is_installed
 
 _SUBMODULE = "160000"  # Its mode in git's index.
@@ -26,11 +30,20 @@ class Checkout:
 
     def then(self, path: Path) -> Path:
         """Where a path of the working tree lies at the commit. Any other is the same on both sides."""
-        is_inside = path.is_relative_to(self.root) and not path.is_relative_to(self.tree)
-        return self.tree / path.relative_to(self.root) if is_inside else path
+        for form in (path, path.resolve()):  # A link from outside may lead into the working tree.
+            if form.is_relative_to(self.root) and not path.is_relative_to(self.tree):
+                return self.tree / form.relative_to(self.root)
+        return path
 
     def now(self, path: Path) -> Path:
         return self.root / path.relative_to(self.tree) if path.is_relative_to(self.tree) else path
+
+    def share(self, paths: Iterable[Path]) -> None:
+        """Give the commit's side those of these paths of the working tree that it lacks."""
+        for path in sorted(paths):
+            link, real = self.then(path), path.resolve()
+            if link.parent.resolve().is_relative_to(self.tree):  # The commit's own links may lead to the user's files.
+                _link(link, self.then(real) if path.is_symlink() else path)
 
     def moved(self, value: Any, *, back: bool = False) -> Any:
         """JSON-like data with its paths moved to the commit, or `back`."""
@@ -50,17 +63,17 @@ class Checkout:
         """The working tree's folders that Python imports from. The commit's side must have its own in their place."""
         folders = [Path(entry).resolve() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
         folders += [Path(entry).resolve() for entry in sys.path[1:] if entry]
-        for distribution in distributions():  # An editable install may be found by a hook, and not through the path.
+        for distribution in distributions():  # The project may be installed, as a copy or through a hook.
             source = json.loads(distribution.read_text("direct_url.json") or "{}")
-            if source.get("dir_info", {}).get("editable"):
+            if "dir_info" in source:
                 project = Path(url2pathname(urlsplit(source["url"]).path)).resolve()
                 folders += [project / "src", project]
         own = (each for each in folders if each.is_relative_to(self.root) and each.is_dir() and not is_installed(each))
         return list(dict.fromkeys(own))
 
 
-def check_out(spec: Path, ref: str, folder: Path) -> Checkout:
-    """The repository that holds `spec`, at `ref`, within the empty `folder`."""
+def check_out(spec: Path, ref: str) -> Checkout:
+    """The repository that holds `spec`, at `ref`."""
     try:
         root = Path(git(spec.parent, "rev-parse", "--show-toplevel")).resolve()
     except UserError as error:
@@ -69,18 +82,36 @@ def check_out(spec: Path, ref: str, folder: Path) -> Checkout:
         commit = git(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
     except UserError:
         raise UserError(f"{root} has no commit `{ref}`; correct it, or in a shallow clone, `git fetch` it") from None
-    tree = folder / "tree" / root.relative_to(root.anchor)
-    _write(root, commit, tree, folder / "index")
+    inside = Path("tree", root.relative_to(root.anchor))
+
+    def make(folder: Path) -> dict[str, Any]:
+        with TemporaryDirectory() as scratch:
+            return {"repositories": _write(root, commit, folder / inside, Path(scratch, "index"))}
+
+    # Kept, so that `explain` finds the commit's model. A submodule that is fetched later makes it another.
+    fetched = sorted(
+        str(each.parent) for each in Path(git(root, "rev-parse", "--absolute-git-dir")).glob("modules/**/HEAD")
+    )
+    key = {"root": str(root), "commit": commit, "submodules": fetched}
+    entry = Cache(cache_root()).get("commits", key, make)
+    checkout = Checkout(root, commit, entry.folder / inside)
+    for folder in entry.details["repositories"]:  # Weights and data that git ignores belong to no commit.
+        ignored = git(Path(folder), "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+        checkout.share(Path(folder, name) for name in ignored.split("\0") if name and "__pycache__" not in name)
     if "../" in spec.read_text(errors="replace"):  # Such a path may lead out of the repository.
-        for real, ours in zip(root.parents, tree.parents, strict=False):
+        for real, ours in zip(root.parents, checkout.tree.parents, strict=False):
             with suppress(OSError):
-                _link(real, ours, [entry.name for entry in real.iterdir()])
-    return Checkout(root, commit, tree)
+                for sibling in real.iterdir():
+                    _link(ours / sibling.name, sibling)
+    return checkout
 
 
-def _write(root: Path, commit: str, tree: Path, index: Path) -> None:
-    """Through an index of our own. Unlike `git archive`, that keeps files marked `export-ignore`."""
-    own = {"GIT_INDEX_FILE": str(index)}
+def _write(root: Path, commit: str, tree: Path, index: Path) -> list[str]:
+    """Through an index of our own: unlike `git archive`, that keeps files marked `export-ignore`.
+
+    Returns the folders of the repository and its submodules.
+    """
+    own, repositories = {"GIT_INDEX_FILE": str(index)}, [str(root)]
     tree.mkdir(parents=True, exist_ok=True)
     try:
         git(root, "-c", "core.sparseCheckout=false", "read-tree", commit, variables=own)
@@ -90,15 +121,12 @@ def _write(root: Path, commit: str, tree: Path, index: Path) -> None:
     for entry in filter(None, git(root, "ls-files", "-z", "--stage", variables=own).split("\0")):
         facts, _, name = entry.partition("\t")
         if facts.startswith(_SUBMODULE) and (root / name / ".git").exists():
-            _write(root / name, facts.split()[1], tree / name, index)
-    # Weights and data that git ignores belong to no commit, so both sides share them.
-    ignored = git(root, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-    _link(root, tree, [name for name in ignored.split("\0") if name and "__pycache__" not in name])
+            repositories += _write(root / name, facts.split()[1], tree / name, index)
+    return repositories
 
 
-def _link(source: Path, target: Path, names: list[str]) -> None:
-    """Those of `names` that `target` lacks."""
-    for name in sorted(names, key=len):
-        if not os.path.lexists(link := target / name):
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(source / name)
+def _link(link: Path, target: Path) -> None:
+    if not os.path.lexists(link):
+        link.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):  # Another run may share the checkout.
+            link.symlink_to(target)

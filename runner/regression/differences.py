@@ -27,7 +27,7 @@ def in_settings(checkout: Checkout, written: Job, measured: Job, new: Job) -> It
 
 
 def in_files(checkout: Checkout, old: Job, new: Job) -> Iterator[str]:
-    read = {checkout.now(file) for job in (old, new) for file in _files_of(job)}
+    read = {checkout.now(file.resolve()) for job in (old, new) for file in _files_of(job)}
     data = set(data_files(new.dataset.path)) if new.dataset else set()
     kinds: dict[str, list[str]] = {}
     for now in sorted(file for file in read | data if file.is_relative_to(checkout.root)):
@@ -35,21 +35,24 @@ def in_files(checkout: Checkout, old: Job, new: Job) -> Iterator[str]:
             kind = kind if now in read else f"data {kind} (both sides use the new data)"
             kinds.setdefault(kind, []).append(str(now.relative_to(checkout.root)))
     for kind, names in kinds.items():
-        more = f" and {len(names) - _MOST_FILES} more" if len(names) > _MOST_FILES else ""
-        yield f"{kind}: {', '.join(names[:_MOST_FILES])}{more}"
+        yield f"{kind}: {_some(names)}"
 
 
-def shared_files(checkout: Checkout, old: Job) -> list[str]:
-    """The model's files that no commit holds, so that a change in them cannot show."""
-    files = (checkout.now(file) for file in _files_of(old) if not file.resolve().is_relative_to(checkout.tree))
-    unseen = (
-        file
-        for file in files
-        if not file.is_relative_to(checkout.root) or checkout.then(file).resolve() == file.resolve()
-    )
-    return sorted(
-        {str(file.relative_to(checkout.root) if file.is_relative_to(checkout.root) else file) for file in unseen}
-    )
+def shared_files(checkout: Checkout, old: Job) -> Iterator[str]:
+    """Names the model's files that no commit holds, so that a change in them cannot show."""
+    real = {file.resolve() for file in _files_of(old)}
+    unseen = (file for file in real if not (file.is_relative_to(checkout.tree) or _is_imported(checkout, file)))
+    if names := sorted(str(file).removeprefix(f"{checkout.root}/") for file in unseen):
+        yield f"not in git, and so the same on both sides: {_some(names)}"
+
+
+def _is_imported(checkout: Checkout, file: Path) -> bool:
+    """The host finds a package in the working tree, but the commit's worker imports its own."""
+    return file.suffix == ".py" and checkout.then(file).resolve() != file
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_MOST_FILES]) + (f" and {len(names) - _MOST_FILES} more" if names[_MOST_FILES:] else "")
 
 
 def in_environments(old: Report, new: Report) -> Iterator[str]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from runner.core.cache import Cache
 from runner.core.errors import UserError
-from runner.core.files import digest_of_file
+from runner.core.files import digest_of_files, visible_files
 from runner.core.paths import cache_root
 from runner.core.progress import Progress
 from runner.regression.checkout import Checkout
@@ -92,6 +92,6 @@ def python_with(pins: Pins, folder: Path, whose: str, progress: Progress) -> Pat
     shared = site.getsitepackages()
     # What pip left out was here already, so the entry holds only while our own libraries stay as they are.
     ours = sorted(each.name for folder in shared for each in Path(folder).glob("*.dist-info"))
-    local = [digest_of_file(folder / line) for _, line in pins if (folder / line[:200]).is_file()]
+    local = [digest_of_files(visible_files(folder / line)) for _, line in pins if (folder / line[:200]).exists()]
     key = {"pins": pins, "python": sys.executable, "ours": ours, "local": local}
     return Cache(cache_root()).get("environments", key, make).folder / "bin" / "python"

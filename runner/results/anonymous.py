@@ -3,19 +3,27 @@
 import json
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from runner.core.errors import UserError
 from runner.results.report import Report, load_report
+from runner.results.rows import group_by
 from runner.results.store import find_reports, report_path
 
-_URL = re.compile(r"\b([a-z][a-z0-9+]*://)(?:[^/\s@]*@)?([^/\s\"'`,;()]+)[^\s\"'`,;()]*")
-_PATH = re.compile(r"(?<![\w./:~-])~?/[^\s\"'`,;()/]+/[^\s\"'`,;()]*")
+_URL = re.compile(r"\b(?!file:)([a-z][a-z0-9+]*://)(?:[^/\s@]*@)?([^/\s\"'`,;()]+)[^\s\"'`,;()]*", re.IGNORECASE)
+# A registry before an image's name, a name before a port, or what follows a flag.
+_HOST = re.compile(
+    r"^[\w-]+(?:\.[\w-]+)+(?::\d+)?(?=/[\w./-]+[:@]\w)"
+    r"|\b[a-z][\w-]*(?:\.[\w-]+)+(?<!\.py):\d{2,5}\b|(?<=--host[ =])[\w.-]+"
+)
+_PATH = re.compile(
+    r"(?:file://|(?<=-[IL])|(?<![\w./:~-])(?:~|(?:\.\./)*\.\.)?|(?<=\w:))/[^\s\"'`,;()/]+/[^\s\"'`,;()]*"
+)
 _REMOTE = "remote: "  # How a report names hardware that is not ours.
-# These hold the texts of examples and the names of a graph's nodes, which only look like paths.
-_LEFT_ALONE = ("changed_examples", "exclude", "samples", "baseline_samples", "token_samples")
+# These hold the user's own texts and the names of a graph's nodes, which only look like paths.
+_LEFT_ALONE = ("changed_examples", "tags", "exclude", "samples", "baseline_samples", "token_samples")
 
 log = logging.getLogger(__name__)
 
@@ -26,13 +34,14 @@ class _Aliases:
     def __init__(self) -> None:
         self._paths: dict[str, str] = {}
         self._hosts: dict[str, str] = {}
-        self._met: dict[str, str] = {}  # What the current report holds as whole values, which its messages may repeat.
+        self._met: dict[str, str] = {}  # What the current run holds as whole values, which its messages may repeat.
 
-    def scrubbed(self, tables: dict[str, Any]) -> Any:
+    def scrubbed(self, run: list[Any]) -> Any:
+        """All reports of a run together, as each names its baseline, whose name may hold a path."""
         self._met = {}
-        self._learn(tables)
+        self._learn(run)
         self._met = dict(sorted(self._met.items(), key=lambda pair: -len(pair[0])))
-        return self._scrub(tables)
+        return self._scrub(run)
 
     def _learn(self, value: Any) -> None:
         """A whole value shows where a path with spaces ends, and a URL which words are hosts."""
@@ -44,7 +53,7 @@ class _Aliases:
             if len((folder := Path(value).parent).parts) > 2:
                 self._met[f"{folder}/"] = ""
         elif isinstance(value, str):
-            hosts = [found[2] for found in _URL.finditer(value)]
+            hosts = [*(found[2] for found in _URL.finditer(value)), *_HOST.findall(value)]
             for host in [value.removeprefix(_REMOTE)] if value.startswith(_REMOTE) else hosts:
                 self._met[host] = self._host(host)
                 self._met.setdefault(re.sub(r":\d+$", "", host), self._host(host))
@@ -78,12 +87,17 @@ def anonymous_copies(locations: Iterable[Path], folder: Path) -> Path:
     """Write them into `folder`, as a results folder."""
     aliases = _Aliases()
     folder.mkdir(exist_ok=True)
-    for path in (path for location in locations for path in find_reports(location)):
+    paths = (path for location in locations for path in find_reports(location))
+    for run in group_by(paths, lambda path: path.parent).values():
+        for report in map(Report.model_validate, aliases.scrubbed(list(_tables(run)))):
+            if report.finished_at or not report_path(folder, report).exists():
+                report.save(report_path(folder, report))
+    return folder
+
+
+def _tables(paths: list[Path]) -> Iterator[Any]:
+    for path in paths:
         try:
-            report = Report.model_validate(aliases.scrubbed(json.loads(load_report(path).model_dump_json())))
+            yield json.loads(load_report(path).model_dump_json())
         except UserError as error:
             log.warning("skipped: %s", error)
-            continue
-        if report.finished_at or not report_path(folder, report).exists():
-            report.save(report_path(folder, report))
-    return folder

@@ -131,7 +131,7 @@ class Provenance(Record):
 
     commit: str | None = None  # Of the repository that holds the spec.
     dirty: bool | None = None  # Whether the spec or any tracked file differed from that commit.
-    host_id: str | None = None  # A hash of the machine's name.
+    host_id: str | None = None  # A hash of the machine's name and id.
     tags: dict[str, str] = {}
 
 

@@ -28,7 +28,9 @@ if __name__ == "__main__":
     import json
     import sys
 
-    for raw in sys.argv[1:] or map(json.loads, filter(str.strip, sys.stdin)):
+    # An argument is a text or a path, unless it starts as a list or an object of JSON does.
+    given = [json.loads(each) if each.startswith(('["', '{"')) else each for each in sys.argv[1:]]
+    for raw in given or map(json.loads, filter(str.strip, sys.stdin)):
         print(json.dumps(predict(raw)), flush=True)
 """
 

@@ -1,6 +1,8 @@
 """Finds the clips or images that a file of data names, so that they are hashed, watched and mounted with it."""
 
+import json
 import re
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -11,7 +13,7 @@ CLIPS = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".aif", ".aiff")
 IMAGES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 _TABLES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet")
 _SEARCHED_BYTES, _TRIED_NAMES = 10**6, 100
-_COCO_NAME = re.compile(rb'"file_name"\s*:\s*"([^"]{1,500})"')
+_COCO_NAME = re.compile(rb'"file_name"\s*:\s*("[^"]{1,500}")')
 
 
 def media_folder(file: Path) -> Path | None:
@@ -46,8 +48,11 @@ def _images_named(file: Path) -> list[str]:
     content = (
         content.decode(unicode_encoding(content[:4]), errors="replace").encode() if b"\0" in content[:4] else content
     )
-    names = (found[1].decode(errors="replace") for found in islice(_COCO_NAME.finditer(content), _TRIED_NAMES))
-    return [re.sub(r"\\+/?", "/", name) for name in names if name.lower().endswith(IMAGES)]
+    names = []
+    for found in islice(_COCO_NAME.finditer(content), _TRIED_NAMES):
+        with suppress(ValueError):  # The reader says what is wrong.
+            names.append(json.loads(found[1].decode(errors="replace")).replace("\\", "/"))
+    return [name for name in names if name.lower().endswith(IMAGES)]
 
 
 def _names_a_clip(file: Path) -> bool:

@@ -107,7 +107,7 @@ def dataset_lines(dataset: str | None, traits: type[TaskTraits]) -> list[str]:
     required = ["[dataset]", f"path = {quoted(dataset or traits.example_data)}  # A Hub id, a folder or a file."]
     required.append("limit = 1000  # Score so many rows only. More give a narrower interval.")
     if not traits.reads_text:
-        required.append("shuffle = true  # Rows are often sorted by class, so the first would not stand for all.")
+        required.append("shuffle = true  # Rows are often sorted, so the first would not stand for all.")
     required += traits.starter_keys
     optional = ['# split = "validation"']
     if traits.example_columns:

@@ -20,7 +20,8 @@ SURROUNDINGS = {"model": "some/model", "dataset": {"path": "reviews.csv"}, "expe
 # What the examples suppose that the reader has.
 FILES = ("reviews.csv", "mine.csv", "exports/model.onnx", "bert.txt", "bert.parquet")
 FILES += ("piqa.jsonl", "test.jsonl", "train.jsonl", "prompts.txt", "models/chat-f16.gguf", "requests.csv")
-FILES += ("news.jsonl", "queries.csv", "clips/metadata.csv")
+FILES += ("news.jsonl", "queries.csv", "clips/metadata.csv", "models.py", "metrics.py", "rows.npz")
+FILES += ("checkpoint.pt", "results/bert-ort/RUN/ort-int8.json")
 FOLDERS = (
     "results",
     "from-the-gpu-box",
@@ -63,10 +64,10 @@ def parse(line):
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     for name in FILES:
-        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     for name in FOLDERS:
-        (tmp_path / name).mkdir()
+        (tmp_path / name).mkdir(exist_ok=True)
     for name in ("kernels", "traces"):
         (tmp_path / name).symlink_to(ROOT / "specs" / name)
     monkeypatch.chdir(tmp_path)

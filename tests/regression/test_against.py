@@ -102,9 +102,7 @@ def test_each_side_gets_its_own_code_and_libraries(tmp_path, monkeypatch):
     before = state_of(repository)
     found = runner.compare(repository / "spec.toml", against="HEAD", tags={"job": "7"})
     assert [(check.name, check.outcome) for check in found.checks] == [("status", "pass"), ("answers", "pass")], found
-    assert {"spec/pytorch: requirements.txt had: pinned==1", "spec/pytorch: changed: src/shop/sizes.py"} <= set(
-        found.differences
-    )
+    assert "spec/pytorch: requirements.txt had: pinned==1" in found.differences
     assert [(each.provenance.dirty, each.provenance.tags) for each in found.reports] == [
         (False, {"job": "7"}),
         (True, {"job": "7"}),
@@ -117,7 +115,6 @@ def test_each_side_gets_its_own_code_and_libraries(tmp_path, monkeypatch):
     [
         (["--against", "nowhere", "spec.toml"], "has no commit `nowhere`"),
         (["--against", "--output=x", "spec.toml"], "has no commit `--output=x`"),
-        (["--against", "HEAD~", "spec.toml"], "HEAD~ has no spec.toml"),
         (["--against", "HEAD", "a", "b"], "or --against GIT_REF and one SPEC"),
         (["spec.toml"], "give two folders"),
         ([".", ".", "--set", "seed=1"], "--set is for --against"),
@@ -138,3 +135,11 @@ def test_a_renamed_experiment_cannot_pass_unmeasured(tmp_path):
     (tmp_path / "spec.toml").write_text(SPEC.replace('"ort"', '"other"'))
     found = runner.compare(tmp_path / "spec.toml", against="HEAD")
     assert [(check.experiment, check.outcome) for check in found.checks] == [("other", "unclear"), ("ort", "fail")]
+
+
+def test_a_change_that_adds_the_spec_is_undecided(tmp_path):
+    commit(tmp_path)
+    save_products(tmp_path / "model.onnx", 1)
+    (tmp_path / "spec.toml").write_text(SPEC)
+    [check] = runner.compare(tmp_path / "spec.toml", against="HEAD").checks
+    assert (check.outcome, check.detail) == ("unclear", "HEAD has no spec.toml, so it was not run")

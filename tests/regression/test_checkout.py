@@ -16,8 +16,7 @@ def test_a_checkout_has_the_commits_files_and_shares_what_git_ignores(tmp_path):
     commit(root, files | {".gitignore": "*.bin\n", "weights/big.bin": "shared", "../data.csv": "outside"})
     commit(inner, {"code.py": "new"})
     commit(root, {"kept.txt": "new", "added.txt": ""})
-    (folder := tmp_path / "ours").mkdir()
-    checkout = check_out(root / "spec.toml", "HEAD~", folder)
+    checkout = check_out(root / "spec.toml", "HEAD~")
     names = ("kept.txt", "inner/code.py", "weights/big.bin", "../data.csv")
     assert [(checkout.tree / name).read_text() for name in names] == ["old", "old", "shared", "outside"]
     assert not (checkout.tree / "added.txt").exists()
@@ -35,3 +34,20 @@ def test_requirements_are_read_with_what_they_include(tmp_path):
     file.write_text("-r requirements.txt")
     with pytest.raises(UserError, match="circle"):
         list(pins_of(file))
+
+
+def test_links_lead_to_the_commits_files_and_nothing_is_written_through_one(tmp_path, monkeypatch):
+    root = tmp_path / "root"
+    (root / "store").mkdir(parents=True)
+    (root / "data").symlink_to(root / "store")
+    commit(root, {"spec.toml": "", "models/v.onnx": "old", ".gitignore": "/model.onnx\n*.npz\n"})
+    (root / "data").unlink()
+    commit(root, {"models/v.onnx": "new", "data/rows.npz": "", "data/README": ""})
+    (root / "model.onnx").symlink_to("models/v.onnx")
+    (tmp_path / "link").symlink_to(root)
+    monkeypatch.setenv("GIT_DIR", str(tmp_path / "of-a-hook"))
+    checkout = check_out(root / "spec.toml", "HEAD~")
+    assert [checkout.then(each).read_text() for each in (root / "model.onnx", tmp_path / "link/models/v.onnx")] == [
+        "old"
+    ] * 2
+    assert not list((root / "store").iterdir())

@@ -7,7 +7,8 @@ import pytest
 
 import runner as api
 from runner.core.records import Artifact
-from runner.results.store import report_path
+from runner.results.anonymous import anonymous_copies
+from runner.results.store import find_reports, report_path
 from tests.support.hub import fake_hub  # noqa: F401 - a fixture
 from tests.support.reports import failed, report, runner, save
 
@@ -66,3 +67,24 @@ def test_anonymous_output_has_no_host_and_no_path_and_keeps_models_apart(tmp_pat
     text = runner(*flags, "--anonymous").stdout
     assert [secret for secret in secrets if secret in text] == []
     assert "net (2)" in text and "remote: host-1" in text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(f"{start}/home/alice/x/y" for start in ("file://", "vol:", "-I", "../..", "~", "in ")),
+        *("HTTP://alice.corp/v1", "--host alice.corp", "alice.corp:8000 refused", "alice.corp:5000/team/img:1"),
+    ],
+)
+def test_no_form_of_a_host_or_a_path_survives(tmp_path, text):
+    copies = anonymous_copies([save(tmp_path / "results", failed("a", reason=text))], tmp_path / "copies")
+    [copy] = map(api.Report.load, find_reports(copies))
+    assert ("alice" in copy.reason, copy.model, copy.shapes) == (False, "org/model", [])
+
+
+def test_names_that_hold_paths_still_find_their_baseline(tmp_path):
+    first, second = (f"ort@model=/home/ann/{version}/model.onnx" for version in ("v1", "v2"))
+    reports = [report(name, model=name.partition("=")[2], baseline=first) for name in (first, second)]
+    copies = anonymous_copies([save(tmp_path / "results", *reports)], tmp_path / "copies")
+    baseline, candidate = api.Comparison.load(copies)
+    assert baseline.experiment == candidate.baseline != candidate.experiment

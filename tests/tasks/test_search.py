@@ -103,3 +103,24 @@ def test_a_search_in_blocks_finds_what_one_product_does(queries, documents, coun
         patch.setattr(search, "_DOCUMENTS", 7)
         places, _ = search.nearest(asked, index, count)
     assert np.array_equal(np.sort(places), np.sort(np.argsort(-asked @ index.T)[:, :count]))
+
+
+def test_a_backup_does_not_take_the_place_of_the_judgements(tmp_path, embedder):
+    data = save_beir(tmp_path / "data")
+    (data / "qrels" / "test.old.tsv").write_text("query-id\tcorpus-id\tscore\nq1\td\t1\n")
+    with pytest.raises(UserError, match=r"both test\.old\.tsv and test\.tsv"):
+        retrieve(tmp_path / "run", embedder, data)
+
+
+@pytest.mark.parametrize(
+    ("column", "cells"), [("rank", (0, 1)), ("is_impossible", (True, False)), ("verdict", ("good", "bad"))]
+)
+def test_a_column_that_may_hold_grades_is_asked_about(tmp_path, embedder, column, cells):
+    rows = [{"query": "fruit", "document": text, column: cell} for text, cell in zip("ab", cells, strict=True)]
+    with pytest.raises(UserError, match=f"`{column}` .* could say which documents are relevant"):
+        retrieve(tmp_path / "run", embedder, save_lines(tmp_path / "pairs.jsonl", rows))
+
+
+def test_numbered_negatives_are_all_searched(tmp_path, embedder):
+    rows = [{"anchor": "fruit", "positive": "apple", "negative_1": "sea", "negative_2": "train"}]
+    assert len(retrieve(tmp_path / "run", embedder, save_lines(tmp_path / "rows.jsonl", rows)).answers[0]) == 3

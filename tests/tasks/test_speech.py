@@ -63,9 +63,27 @@ def test_any_usual_rate_and_channel_count_gives_the_same_sound(tmp_path, name, r
     assert np.allclose(found[200:-200], expected[200:-200], atol=0.01)
 
 
-@pytest.mark.parametrize(("name", "message"), [("lost.wav", "lost.wav is missing"), ("bad.wav", "bad.wav is damaged")])
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("lost.wav", "lost.wav is missing"), ("bad.wav", "bad.wav is damaged"), ("cut.wav", "cut.wav is cut short")],
+)
 def test_a_clip_that_cannot_be_heard_is_named(tmp_path, ctc, name, message):
     (tmp_path / "bad.wav").write_text("no sound")
+    (tmp_path / "cut.wav").write_bytes(save_tone(tmp_path / "cut.wav").read_bytes()[:4000])
     rows = [{"audio": save_tone(tmp_path / "good.wav").name, "text": "a"}, {"audio": name, "text": "b"}]
     with pytest.raises(UserError, match=f"row 2: {message}"):
         listen(tmp_path, ctc, rows)
+
+
+@pytest.mark.parametrize(
+    ("more", "message"), [({"offset": 1.5}, "whole files are scored"), ({"text": "今天天气很好"}, "no spaces")]
+)
+def test_a_table_that_would_be_misread_is_refused(tmp_path, ctc, more, message):
+    with pytest.raises(UserError, match=message):
+        listen(tmp_path, ctc, [{"audio": save_tone(tmp_path / "a.wav").name, "text": "a"} | more])
+
+
+def test_the_normaliser_ignores_the_shape_of_an_apostrophe_and_keeps_vowels(ctc):
+    english, hindi = normaliser("en", ctc), normaliser("hi", ctc)
+    assert english("I don\u2019t know") == english("i don't know")
+    assert hindi("मेरी किताब।").split() == ["मेरी", "किताब"]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from torch.nn import TransformerEncoderLayer
 from torch.profiler import ProfilerActivity, profile, record_function
 
 from runner.contracts.profile import Span
@@ -16,8 +17,13 @@ def profiled(model: Any, *, on_gpu: bool, names_modules: bool) -> Iterator[list[
     """A compiled model gets no `names_modules`: hooks would have it compiled again, as another program."""
     spans: list[Span] = []
     with ExitStack() as stack:
+        # A hook on or in torch's own encoder layer would turn its fused kernel off.
+        fused = {
+            inner for each in model.modules() if isinstance(each, TransformerEncoderLayer) for inner in each.modules()
+        }
         for name, module in model.named_modules() if names_modules else ():
-            _mark(stack, module, name or type(module).__name__)
+            if module not in fused:
+                _mark(stack, module, name or type(module).__name__)
         profiler = stack.enter_context(profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]))
         yield spans
     for event in profiler.events():

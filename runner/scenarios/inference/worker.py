@@ -46,7 +46,7 @@ class Inference(Scenario):
         if shape.new_tokens is None:
             is_real = shape.sequence_length == "dataset"
             session = self._task.timed(self._session, is_real=is_real)
-            return ForwardStep(session, batches, self._task.work_of_row(is_real=is_real))
+            return ForwardStep(session, batches, self._task.work_of_row(batches, is_real=is_real))
         if self._task.signature().decoding:
             return DecodingStep(self._session, batches, shape.new_tokens)
         if isinstance(self._session, ServedSession):

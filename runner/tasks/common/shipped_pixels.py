@@ -12,7 +12,10 @@ PROCESSOR = AutoImageProcessor.from_pretrained(HERE, **SETTINGS["processor"])
 
 def pixels_of(file: str) -> tuple[dict[str, Any], tuple[int, int]]:
     """Also gives the width and the height of the image, once it is upright."""
-    image = ImageOps.exif_transpose(Image.open(file)).convert("RGB").convert(SETTINGS["mode"])
+    image = ImageOps.exif_transpose(Image.open(file))
+    if image.mode.startswith("I;16"):  # Pillow would clip these at 255.
+        image = Image.fromarray((np.asarray(image) // 256).astype(np.uint8))
+    image = image.convert("RGB").convert(SETTINGS["mode"])
     given = image if SETTINGS["takes_images"] else np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
     pixels = PROCESSOR(given, input_data_format="channels_first")["pixel_values"]
     return {"pixel_values": np.asarray(pixels, np.float32)}, image.size

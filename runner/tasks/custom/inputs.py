@@ -36,6 +36,7 @@ class Settled:
     low: int
     high: int
     column: str | None
+    length: int | None = None  # Of its first row, if it has a sequence axis.
 
     def random(self, generator: np.random.Generator, rows: int, length: int) -> Array:
         sizes = {BATCH: rows, SEQUENCE: length}
@@ -97,7 +98,9 @@ def _settled(name: str, own: Input, told: Told, arrays: Sequence[Array], column:
         )
     seen = [int(bound) for array in arrays if array.size and dtype != "float32" for bound in (array.min(), array.max())]
     low = min(seen, default=1) if own.low is None else own.low
-    return Settled(shape, dtype, low, max([low, *seen]) if own.high is None else own.high, column)
+    lengths = (size for array in arrays for axis, size in zip(shape[1:], array.shape, strict=False) if axis == SEQUENCE)
+    high = max([low, *seen]) if own.high is None else own.high
+    return Settled(shape, dtype, low, high, column, next(lengths, None))
 
 
 def _shape(name: str, told: Told, arrays: Sequence[Array]) -> Axes:

@@ -1,12 +1,13 @@
 """Asks a built module what it takes, and finds out what it gives by running it."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 
-from runner.contracts.signature import Batch
 from runner.core.errors import UserError
 from runner.core.user_code import blaming
 from runner.models.loading import as_tensors
@@ -15,6 +16,30 @@ from runner.spec.inputs import BATCH, SEQUENCE, Input
 from runner.tasks.custom.inputs import Axes, Settled, Told
 
 _ROWS, _LENGTH = 2, 32  # Long enough for a few strided convolutions.
+_SHORTEST = 5  # That an export is checked at.
+
+
+class Calls(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """A hash of the calls to torch within. A module may read its layout from any file, so this stands for it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.digest = hashlib.sha256()
+
+    def __torch_function__(self, function: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        self.digest.update(repr([getattr(function, "__name__", ""), _plain(arguments), _plain(keywords)]).encode())
+        return function(*arguments, **keywords or {})
+
+
+def _plain(value: Any) -> Any:
+    """Without the values of tensors, and the addresses of objects."""
+    if isinstance(value, list | tuple | dict):
+        return list(map(_plain, value.items() if isinstance(value, dict) else value))
+    if isinstance(value, slice):
+        return _plain([value.start, value.stop, value.step])
+    if isinstance(value, torch.Tensor):
+        return value.shape, value.dtype
+    return value if isinstance(value, int | float | str | torch.dtype) else type(value).__name__
 
 
 def told_by(module: Any, example: Any, stated: Mapping[str, Input]) -> tuple[dict[str, Told] | None, bool]:
@@ -38,12 +63,24 @@ def told_by(module: Any, example: Any, stated: Mapping[str, Input]) -> tuple[dic
     return told or None, is_positional
 
 
-def outputs_of(model: Wrapped, inputs: Mapping[str, Settled]) -> dict[str, Any]:
+def own_lengths(model: Wrapped, inputs: Mapping[str, Settled], usual: int) -> list[int]:
+    """Empty if it takes short rows and longer ones. Else `usual`, and the lengths that it takes of some near that."""
+
+    def takes(length: int) -> bool:
+        with suppress(UserError):
+            return bool(_run(model, inputs, _ROWS, length))
+        return False
+
+    if all(SEQUENCE not in each.shape for each in inputs.values()) or (takes(_SHORTEST) and takes(2 * _LENGTH)):
+        return []
+    return [usual, *filter(takes, [3 * usual // 4, 2 * usual, usual + 1, usual - 1])]
+
+
+def outputs_of(model: Wrapped, inputs: Mapping[str, Settled], lengths: Sequence[int]) -> dict[str, Any]:
     """Each output's type and axes. An axis varies if another batch size or length changes it."""
-    usual, more_rows, longer = (
-        _run(model, {name: each.random(np.random.default_rng(0), *size) for name, each in inputs.items()})
-        for size in ((_ROWS, _LENGTH), (_ROWS + 1, _LENGTH), (_ROWS, 2 * _LENGTH))
-    )
+    first, second = [*lengths, *lengths][:2] if lengths else (_LENGTH, 2 * _LENGTH)
+    sizes_tried = ((_ROWS, first), (_ROWS + 1, first), (_ROWS, second))
+    usual, more_rows, longer = (_run(model, inputs, *size) for size in sizes_tried)
     if not usual:
         raise UserError("the module returns no tensor; return some, alone or in tuples, lists, dicts or dataclasses")
     if not usual.keys() == more_rows.keys() == longer.keys():
@@ -58,7 +95,8 @@ def outputs_of(model: Wrapped, inputs: Mapping[str, Settled]) -> dict[str, Any]:
     return outputs
 
 
-def _run(model: Wrapped, batch: Batch) -> dict[str, Any]:
+def _run(model: Wrapped, inputs: Mapping[str, Settled], rows: int, length: int) -> dict[str, Any]:
+    batch = {name: each.random(np.random.default_rng(0), rows, length) for name, each in inputs.items()}
     given = ", ".join(f"`{name}` of {list(array.shape)} in {array.dtype}" for name, array in batch.items())
     with blaming(f"the module does not take {given}", "correct `inputs`, or the module"), torch.no_grad():
         return dict(model(**as_tensors(batch, "cpu", torch.float32)))

@@ -35,6 +35,7 @@ from runner.tasks.custom.inputs import LABEL_NAMES, Settled, settle
 DEFAULT_TOLERANCE = 0.05
 _LABEL = Role("label", LABEL_NAMES, lambda _: False, required=False, is_label=True)
 _TEXT_KEYS = ("max_length", "stride", "labels", "label_map", "unanswerable", "metrics")
+_LONGEST_PROBE = 21
 
 
 class _Unscored(Scorer):
@@ -78,7 +79,8 @@ class Custom(ScoredTask):
             raise UserError(f"{model.name} is a transformers model; remove `task`, or build it in a file.py:function")
         if job.source in ("function", "program"):
             inputs, config, folder = self._describe_module()
-            built = model.model_copy(update={"folder": str(folder), "built_digest": folder.parent.name})
+            built_digest = digest_of_value([folder.parent.name, config["calls"]])
+            built = model.model_copy(update={"folder": str(folder), "built_digest": built_digest})
         else:
             told, outputs = declared(Path(str(job.model if job.source == "graph" else context.own_graph)))
             inputs, config, built = settle(job.inputs, told, self._table()), {"outputs": outputs}, model
@@ -94,15 +96,20 @@ class Custom(ScoredTask):
 
     def _describe_module(self) -> tuple[dict[str, Settled], Record, Path]:
         from runner.models.modules import Wrapped, build, save_once
-        from runner.tasks.custom.module import outputs_of, told_by
+        from runner.tasks.custom.module import Calls, outputs_of, own_lengths, told_by
 
         module, example = build(self.context.job)
         folder = save_once(self.context, module)
         told, is_positional = told_by(module, example, self.context.job.inputs)
         inputs = settle(self.context.job.inputs, told, self._table())
         by_position = list(inputs) if is_positional else []
-        outputs = outputs_of(Wrapped(module, by_position).float().eval(), inputs)
-        return inputs, {"by_position": by_position, "outputs": outputs}, folder
+        wrapped = Wrapped(module, by_position).float().eval()
+        given = [*(each.length for each in inputs.values()), *self.context.job.timing.sequence_length]
+        lengths = own_lengths(wrapped, inputs, next((each for each in given if isinstance(each, int)), 1))
+        with Calls() as calls:
+            outputs = outputs_of(wrapped, inputs, lengths)
+        config = {"by_position": by_position, "outputs": outputs, "calls": calls.digest.hexdigest()}
+        return inputs, config | {"own_lengths": lengths}, folder
 
     def _table(self) -> Table | None:
         """Whole, so that every part of the data gives the same inputs."""
@@ -121,7 +128,11 @@ class Custom(ScoredTask):
         return Signature("", tuple(tensors("inputs")), tuple(tensors("outputs")))
 
     def synthetic(self, batch_size: int, sequence_length: int, *, padded: bool = False) -> Batch:
+        """An export is traced and checked on very short rows. A module that cannot take those gets its own lengths."""
         random, rows = np.random.default_rng(self.context.job.seed), self._fixed_rows or batch_size
+        own, timed = self.model.config.get("own_lengths"), self.context.job.timing.sequence_length
+        if own and sequence_length <= _LONGEST_PROBE and sequence_length not in timed:
+            sequence_length = own[sequence_length % len(own)]
         return {name: each.random(random, rows, sequence_length) for name, each in self._inputs.items()}
 
     def training_targets(self, batch: Batch) -> Batch:

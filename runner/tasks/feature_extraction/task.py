@@ -12,6 +12,7 @@ from runner.contracts.backend import Session
 from runner.contracts.shipped import Shipped
 from runner.contracts.signature import Array, Batch, Signature, Tensor
 from runner.core.errors import UserError
+from runner.core.records import Notice
 from runner.data.columns import LIKELY_TEXT_PAIR, POSSIBLE_TEXT_PAIR, TEXT, Role, find_column, unused_text
 from runner.data.rows import Rows, open_rows
 from runner.data.table import Row
@@ -87,6 +88,10 @@ class FeatureExtraction(ScoredTask):
         """Saves what embedding takes. The record says how texts are cut and pooled."""
         pooling = Pooling(self.model)
         pooling.save_weights(folder)
+        if self.context.job.has_own_graph and not Path(self.model.folder, "modules.json").is_file():
+            message = "The graph comes without sentence-transformers' files, so its tokens are pooled by their mean"
+            remedy = "Name the original model at the top of the spec, and the graph in its experiment."
+            self.context.warn(Notice(code="pooling_guessed", message=message, remedy=remedy))
         tokenizer = TextTokenizer(self.model, folder, **pooling.tokenizer_options)
         limit = min(pooling.max_length or tokenizer.limit, self.model.max_length or 2**31)
         length = choose_length(self.model, dataset, limit)

@@ -28,8 +28,9 @@ from runner.tasks.common.scripts import SAMPLE_TEXTS, picked, script_beside, tex
 from runner.tasks.common.tokenizer import TextTokenizer, choose_length
 
 HIDDEN_SHARE = 0.15  # As in BERT's training.
-# In Chinese and Japanese, a character counts as a word.
-_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+")
+# In Chinese and Japanese, a character counts as a word. Accents and India's vowel signs are no letters to `re`.
+_MARKS = r"\u0300-\u036f\u0900-\u0963\u0966-\u0dff"
+_WORD = re.compile(rf"[\u3040-\u30ff\u3400-\u9fff]|(?:[^\W\u3040-\u30ff\u3400-\u9fff]|[{_MARKS}])+")
 
 
 def hidden_words(text: str, seed: int) -> list[tuple[int, int]]:

@@ -190,7 +190,7 @@ def _sure(objects: Objects) -> Objects:
 def _check_boxes(objects: Objects, name: str, size: tuple[int, int]) -> None:
     """Other tools write corners, or shares of the image, and either would only give a low score."""
     boxes = np.array([each["box"] for each in objects]).reshape(-1, 4)
-    if len(boxes) and boxes.max() <= 1 < min(size):
+    if len(boxes) and boxes.max() < 2 < min(size):
         raise ValueError(f"the boxes of {name} are shares of the image; give x, y, width and height in pixels")
     if (boxes[:, :2] + boxes[:, 2:] > 1.1 * np.array(size) + 2).any():
         raise ValueError(f"a box of {name} reaches far beyond it; give x, y, width and height, and not corners")

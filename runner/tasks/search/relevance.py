@@ -20,6 +20,7 @@ _MEASURES = {
 _COUNTED = {
     "unknown_documents": "relevant documents are not in the corpus, so no model can find them",
     "pairs_without_text": "pairs lack a query or a document, and were left out",
+    "queries_in_corpus": "queries are documents too, and can find themselves. BEIR's own scores leave such hits out",
     "empty_documents": "documents have no text",
     "truncated_documents": "documents were longer than the model's input, and were cut",
 }

@@ -1,13 +1,15 @@
 """A model like wav2vec 2.0, which gives a token for each frame."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
 from runner.contracts.backend import Session
 from runner.contracts.signature import Batch, Signature, Tensor
 from runner.models.tokenizer import load_tokenizer
+from runner.results.columns import AUDIO_UNIT
 from runner.tasks.speech.task import SYNTHETIC_S, Speech
 
 
@@ -31,6 +33,10 @@ class Ctc(Speech):
                 (batch_size, samples), np.float32
             )
         }
+
+    def work_of_row(self, batches: Sequence[Batch], *, is_real: bool) -> tuple[float, str]:
+        """By the batches, in which clips of a rare length are repeated."""
+        return fmean(batch[self.input_name].shape[1] for batch in batches) / self.rate, AUDIO_UNIT
 
     def forward(self, encoded: Path, session: Session) -> Callable[[Batch], Batch]:
         decode = load_tokenizer(self.model).decode

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,10 +15,12 @@ from runner.contracts.shipped import Shipped
 from runner.contracts.signature import Array, Batch
 from runner.contracts.task import EXAMPLES
 from runner.core.errors import UserError
+from runner.core.records import Quality
 from runner.data.clips import ClipSource, is_clip
-from runner.data.columns import Role
-from runner.data.rows import open_rows
+from runner.data.columns import Role, find_column
+from runner.data.rows import Rows, open_rows
 from runner.data.table import Row
+from runner.data.values import as_number
 from runner.models.snapshots import read_settings
 from runner.results.columns import AUDIO_UNIT
 from runner.spec.dataset import Dataset
@@ -28,7 +30,8 @@ from runner.tasks.common.rows import refuse_keys
 from runner.tasks.common.scored import Example, Plan, Record, ScoredTask
 from runner.tasks.common.scorers import Scorer
 from runner.tasks.common.scripts import script_beside
-from runner.tasks.speech.word_errors import WordErrors, normaliser
+from runner.tasks.common.spaces import lacks_spaces
+from runner.tasks.speech.word_errors import SPELLINGS, WITHOUT_SPACES, WordErrors, normaliser
 
 SYNTHETIC_S = 10  # The length of the noise that is timed without real clips.
 _TRANSCRIPTS = ("text", "transcript", "transcription", "sentence", "normalized_text", "label")
@@ -38,6 +41,7 @@ _ROLES = (
     ),
     Role("reference", _TRANSCRIPTS, lambda _: False, required=False, is_label=True),
 )
+_OFFSETS = ("offset", "start", "start_time", "begin_time")  # As manifests of long recordings have.
 _SECONDS = "seconds.txt"
 
 
@@ -75,18 +79,19 @@ class Speech(ScoredTask):
     def scored_size(self, encoded: Path) -> tuple[int, int]:
         return min(self.batch_size, len(self.features(encoded))), 1
 
-    def work_of_row(self, *, is_real: bool) -> tuple[float, str]:
+    def work_of_row(self, batches: Sequence[Batch], *, is_real: bool) -> tuple[float, str]:
         if not is_real:
             return SYNTHETIC_S, AUDIO_UNIT
         seconds, encoded = dict(read_lines(self.context.encoded / _SECONDS)), self.context.encoded
-        return sum(seconds[each["inputs"][0]] for each in read_lines(encoded / EXAMPLES)) / len(
-            self.features(encoded)
-        ), AUDIO_UNIT
+        total = sum(seconds[each["inputs"][0]] for each in read_lines(encoded / EXAMPLES))
+        return total / len(self.features(encoded)), AUDIO_UNIT
 
     def plan(self, dataset: Dataset, folder: Path, labelled: bool) -> Plan:
         refuse_keys(dataset, ("max_length", "stride", "labels", "label_map", "unanswerable"), "is not for speech")
         source = ClipSource()
         rows, extract = open_rows(self.context, dataset, _ROLES, labelled=labelled, read=source.read), self._extractor()
+
+        self._refuse_misreadings(rows)
 
         def example(row: Row) -> Example:
             name, sound = source.open(row["audio"], self.rate)
@@ -100,6 +105,16 @@ class Speech(ScoredTask):
         method = {"language": self.language, "normaliser": "English" if self.language == "en" else "basic"}
         has_labels = any(rows.text(cell).strip() for cell in rows.cells("reference"))
         return Plan(rows, has_labels, example, method | self.writing_method(dataset))
+
+    def _refuse_misreadings(self, rows: Rows) -> None:
+        for column in filter(None, (find_column(rows.table, name) for name in _OFFSETS)):
+            if any(as_number(row.get(column)) for row in rows.table.rows()):
+                raise UserError(
+                    f"{rows.table.name} has `{column}`, but whole files are scored; save each segment as one"
+                )
+        if self.language not in WITHOUT_SPACES and lacks_spaces("".join(map(rows.text, rows.cells("reference")))):
+            codes = ", ".join(WITHOUT_SPACES)
+            raise UserError(f"the transcripts have no spaces between words; set dataset.language to one of: {codes}")
 
     def writing_method(self, dataset: Dataset) -> Record:
         """What the report and a script are told of how it writes."""
@@ -124,7 +139,15 @@ class Speech(ScoredTask):
 
     @cached_property
     def _normalise(self) -> Callable[[str], str]:
-        return normaliser(self.language, Path(self.model.folder))
+        """With the baseline's spellings, or a model that comes without any would get more errors for the same words."""
+        own = self.context.scratch / SPELLINGS
+        source = Path(self.context.assignment.baseline_scratch or self.model.folder, SPELLINGS)
+        own.write_text(json.dumps(read_settings(source)))
+        return normaliser(self.language, own.parent)
+
+    def score(self, encoded: Path) -> Quality:
+        self._normalise("")  # Candidates look for its spellings even if it has no labels.
+        return super().score(encoded)
 
     def scorer(self, details: Record) -> Scorer:
         return WordErrors(lambda text: self._normalise(text))

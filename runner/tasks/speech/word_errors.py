@@ -1,6 +1,7 @@
 """The word error rate, from jiwer, after Whisper's normaliser on both sides."""
 
 import math
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,15 +10,26 @@ from runner.core.records import Metric
 from runner.models.snapshots import read_settings
 from runner.tasks.common.scorers import Corpus
 
+SPELLINGS = "normalizer.json"  # From British to American. Whisper's models come with one.
 WITHOUT_SPACES = ("zh", "yue", "ja", "th", "lo", "my", "km", "bo")  # In these, each character counts as a word.
 
 
-def normaliser(language: str | None, model: Path) -> Callable[[str], str]:
+def normaliser(language: str | None, folder: Path) -> Callable[[str], str]:
     from transformers.models.whisper.english_normalizer import BasicTextNormalizer, EnglishTextNormalizer
 
-    if language == "en":  # The model's own file maps British spellings to those that it writes.
-        return EnglishTextNormalizer(read_settings(model / "normalizer.json"))  # type: ignore[no-any-return]
-    return BasicTextNormalizer(split_letters=language in WITHOUT_SPACES)  # type: ignore[no-any-return]
+    if language == "en":
+        english = EnglishTextNormalizer(read_settings(folder / SPELLINGS))
+        return lambda text: str(english(text.replace("\u2019", "'")))  # It knows only the straight apostrophe.
+    basic = BasicTextNormalizer(split_letters=language in WITHOUT_SPACES)
+    basic.clean = _without_symbols
+    return basic  # type: ignore[no-any-return]
+
+
+def _without_symbols(text: str) -> str:
+    """Whisper's own would also drop marks, which in Hindi or Thai are the vowels."""
+    return "".join(
+        " " if unicodedata.category(each)[0] in "SP" else each for each in unicodedata.normalize("NFKC", text)
+    )
 
 
 class WordErrors(Corpus):

@@ -9,7 +9,7 @@ from runner.contracts.backend import Session
 from runner.contracts.shipped import Shipped
 from runner.contracts.signature import Batch, Signature
 from runner.core.errors import UserError
-from runner.core.records import Quality
+from runner.core.records import Notice, Quality
 from runner.data.rows import open_rows
 from runner.data.table import Row
 from runner.models.tokenizer import load_tokenizer
@@ -84,6 +84,10 @@ class EncoderDecoder(ScoredTask):
         )
         if labelled:
             writing.warn_if_not_greedy(self.context)
+        if labelled and (source_language := getattr(tokenizer.loaded, "src_lang", None)):
+            remedy = "If they are not, name a copy of the model with another `src_lang` in its tokenizer_config.json."
+            message = f"The sources are marked as being in the language {source_language}"
+            self.context.warn(Notice(code="source_language", message=message, remedy=remedy))
 
         def example(row: Row) -> Example | None:
             if not isinstance(source := reader.read(rows, row), str):

@@ -7,6 +7,7 @@ from runner.core.errors import UserError
 from runner.core.metrics import Floats
 from runner.core.records import Metric
 from runner.tasks.common.scorers import Corpus, Scorer
+from runner.tasks.common.spaces import lacks_spaces
 
 _CHRF_COUNTS = 18  # For six orders of character n-grams: those written, expected and right.
 _LONGEST_MEAN_WORD = 20  # Beyond it, a script has no spaces.
@@ -22,7 +23,7 @@ class Chrf(Corpus):
 
     metric = Metric(name="chrf", higher_is_better=True, scale="share", formula="resampled")
     libraries = ("sacrebleu",)
-    _characters = _words = 0
+    _characters = _words = _unspaced = 0
 
     @cached_property
     def _metrics(self) -> tuple[Any, Any]:
@@ -32,6 +33,7 @@ class Chrf(Corpus):
 
     def tally(self, label: list[str], answer: str) -> tuple[float, ...]:
         self._characters, self._words = self._characters + len(label[0]), self._words + len(label[0].split())
+        self._unspaced += lacks_spaces(label[0])
         references = [[reference] for reference in label]
         return tuple(
             count for each in self._metrics for count in each._extract_corpus_statistics([answer], references)[0]
@@ -46,7 +48,7 @@ class Chrf(Corpus):
     def metrics(self) -> dict[str, float]:
         sums = self.values.sum(axis=0)
         bleu = self._metrics[1]._compute_score_from_stats(sums[_CHRF_COUNTS:].astype(int).tolist()).score / 100
-        has_words = self._characters < _LONGEST_MEAN_WORD * self._words
+        has_words = self._unspaced < self.count / 2
         return {"chrf": self.of_sums(sums)} | ({"bleu": float(bleu)} if has_words else {})
 
 

@@ -24,7 +24,9 @@ class _WritingTraits(TaskTraits):
 class TranslationTraits(_WritingTraits):
     extra = "translation"
     own_keys = (*WRITING_KEYS, "language")
-    starter_keys = ('# prompt = "translate English to German: {en}"  # For T5, and for a model without an encoder.',)
+    starter_keys = (
+        '# prompt = "translate English to German: {en}"  # Needed for T5, and for a model without an encoder.',
+    )
     example_columns = '{ text = "en", reference = "de" }'
 
     @classmethod
@@ -35,5 +37,6 @@ class TranslationTraits(_WritingTraits):
 
 class SummarizationTraits(_WritingTraits):
     own_keys = WRITING_KEYS
+    starter_keys = ('# prompt = "Summarize this: {article}"  # Needed for a model without an encoder.',)
     extra, extra_is_in_images = "summarization", False  # Its library has no wheel.
     example_columns = '{ text = "article", reference = "summary" }'

@@ -181,3 +181,22 @@ def test_rows_that_do_not_fit_are_refused(tmp_path, code, arrays, said):
     np.savez(rows := tmp_path / "rows.npz", **arrays)
     with pytest.raises(UserError, match=said):
         run_own(tmp_path / "run", f"{code}:unseeded", dataset={"path": rows})
+
+
+def test_a_module_that_takes_no_short_rows_is_exported_at_its_own_lengths(tmp_path):
+    (tmp_path / "net.py").write_text("import torch\n\ndef build():\n    return torch.nn.Conv1d(1, 4, 80)")
+    np.savez(tmp_path / "rows.npz", x=np.ones((2, 1, 200), "f"))
+    keys = {"inputs": {"x": {"shape": ["batch", 1, "sequence"]}}, "dataset": {"path": tmp_path / "rows.npz"}}
+    assert outputs_of(run_own(tmp_path / "run", f"{tmp_path}/net.py:build", ORT, **keys))[0].shape == (4, 121)
+
+
+def test_a_module_is_exported_again_if_a_file_that_it_reads_changes_its_work(tmp_path):
+    source = "import torch\n\ndef build():\n    return torch.nn.Hardtanh(int(open('value.txt').read()), 9)"
+    (tmp_path / "net.py").write_text(source)
+    np.savez(tmp_path / "rows.npz", x=np.ones((2, 3), "f"))
+    for value in (1, 2):
+        (tmp_path / "value.txt").write_text(str(value))
+        scoring = run_own(
+            tmp_path / f"run{value}", f"{tmp_path}/net.py:build", ORT, dataset={"path": tmp_path / "rows.npz"}
+        )
+        assert outputs_of(scoring)[0].tolist() == [value] * 3
