@@ -35,7 +35,8 @@ def _limit(default: float, text: str) -> dict[str, Any]:
 
 
 @click.command("compare")
-@click.argument("names", metavar="OLD NEW | SPEC", nargs=-1, required=True)
+@click.argument("first", metavar="OLD|SPEC")
+@click.argument("new", type=options.EXISTING, required=False)
 @click.option("--against", metavar="GIT_REF", help="Time SPEC at this commit and in the working tree, in turns.")
 @click.option("--max-slowdown", **_limit(Limits.max_slowdown, "How much more time an experiment may take."))
 @click.option("--max-drift", **_limit(Limits.max_drift, "For unpaired times: how much the machine may have slowed."))
@@ -52,7 +53,9 @@ def _limit(default: float, text: str) -> dict[str, Any]:
 @options.launcher
 @options.results
 @options.tags
-def command(names: options.Texts, against: str | None, strict: bool, junit: Path | None, **settings: Any) -> None:
+def command(
+    first: str, new: Path | None, against: str | None, strict: bool, junit: Path | None, **settings: Any
+) -> None:
     """Check for regressions, and exit with 3 if there is one.
 
     With --against, SPEC is measured here as that commit has it and as the working tree has it. Without it, the stored
@@ -60,24 +63,24 @@ def command(names: options.Texts, against: str | None, strict: bool, junit: Path
     of its specs.
     """
     limits = Limits(**{key: settings.pop(key) for key in ("max_slowdown", "max_drift", "max_score_drop")})
-    if len(names) != (2 if against is None else 1):
+    if (new is None) == (against is None):
         raise click.UsageError("give two folders, OLD and NEW; or --against GIT_REF and one SPEC")
     notes: list[str] = []
     with terminal_progress() as progress:
-        if against is None:
-            checks = _stored(names, limits, settings)
+        if new:
+            checks = _stored(first, new, limits, settings)
         else:
             from runner.cli.against import measure_against
 
-            checks, notes = measure_against(names[0], against, limits, progress, **settings)
+            checks, notes = measure_against(first, str(against), limits, progress, **settings)
         if not finish_checks(Console(), checks, strict=strict, junit=junit, notes=notes):
             sys.exit(EXIT_GATE)
 
 
-def _stored(names: options.Texts, limits: Limits, settings: dict[str, Any]) -> list[Check]:
+def _stored(first: str, new: Path, limits: Limits, settings: dict[str, Any]) -> list[Check]:
     context = click.get_current_context()
     for option in (each for each in command.params if each.name in settings):
         if context.get_parameter_source(str(option.name)) != ParameterSource.DEFAULT:
             raise click.UsageError(f"{option.opts[0]} is for --against; stored runs are compared as they are")
-    old, new = (Path(options.EXISTING.convert(name, None, context)) for name in names)
+    old = Path(str(options.EXISTING.convert(first, None, context)))
     return compare_folders(old, new, limits, partial(say, Console()))

@@ -67,30 +67,45 @@ def test_what_is_commented_out_is_valid_too(folder, schema, architecture):
 @pytest.mark.parametrize(
     ("architecture", "config"),
     [
-        ("T5ForConditionalGeneration", {"is_encoder_decoder": True}),
         ("T5WithLMHeadModel", {"is_encoder_decoder": True, "model_type": "t5"}),
         ("BartModel", {"is_encoder_decoder": True, "model_type": "bart"}),
-        ("WhisperForConditionalGeneration", {"num_mel_bins": 80}),
         ("WhisperForCausalLM", {"num_mel_bins": 80}),
-        ("Wav2Vec2ForCTC", {"conv_stride": [5]}),
         ("Wav2Vec2Model", {"conv_stride": [5]}),
         ("Wav2Vec2ForSequenceClassification", {"conv_stride": [5]}),
         ("VitsModel", {"spectrogram_bins": 513}),
         ("resnet18", {"architectures": None}),
-        ("DetrForObjectDetection", {}),
         ("BeitModel", {"image_size": 224}),
         ("GitForCausalLM", {"num_image_with_embedding": None}),
         ("LayoutLMForTokenClassification", {"max_2d_position_embeddings": 1024}),
         ("BlipForQuestionAnswering", {"image_text_hidden_size": 256}),
         ("VisualBertModel", {"visual_embedding_dim": 512}),
-        ("BertForMaskedLM", {}),
         ("XLMWithLMHeadModel", {"causal": False}),
     ],
 )
 def test_a_model_for_a_task_that_we_lack_is_refused(folder, architecture, config):
     result = runner("init", folder(architecture=architecture, vocab_size=100, **config))
     assert result.exit_code == 2 and not Path("model.toml").exists()
-    assert all(task in result.stderr for task in TASKS.built_in)
+    assert all(task in result.stderr for task in TASKS.built_in if task != "custom")
+
+
+@pytest.mark.parametrize(
+    ("architecture", "config", "task"),
+    [
+        ("MarianMTModel", {"is_encoder_decoder": True, "model_type": "marian"}, "translation"),
+        ("BartForConditionalGeneration", {"is_encoder_decoder": True}, "summarization"),
+        (
+            "WhisperForConditionalGeneration",
+            {"num_mel_bins": 80, "model_type": "whisper"},
+            "automatic-speech-recognition",
+        ),
+        ("Wav2Vec2ForCTC", {"conv_stride": [5]}, "automatic-speech-recognition"),
+        ("DetrForObjectDetection", {}, "object-detection"),
+        ("BertForMaskedLM", {}, "fill-mask"),
+    ],
+)
+def test_the_head_tells_the_task(folder, architecture, config, task):
+    assert runner("init", folder(architecture=architecture, vocab_size=100, **config)).exit_code == 0
+    assert load_specs("model.toml")[0].task == task
 
 
 @pytest.mark.parametrize("architecture", ["MPNetForMaskedLM", "Qwen3ForCausalLM"])

@@ -55,7 +55,7 @@ def start(earlier, tmp_path):
             assert (host.results / path.relative_to(earlier.results)).read_bytes() == path.read_bytes()
 
 
-# For faults that only the host meets, or meets before its launcher has a say.
+# For faults that only the host meets, or that reach a launcher just as another test's fault does.
 on_the_host = pytest.mark.parametrize("earlier", ["process"], indirect=True)
 
 
@@ -73,12 +73,14 @@ def assert_only_b_fails(host, status, words):
     assert host.says(words)
 
 
+@on_the_host
 def test_a_worker_killed_at_start_up(start):
     host = start()
     host.worker(1).kill()
     assert_only_b_fails(host, "failed", "while starting")
 
 
+@on_the_host
 def test_a_worker_killed_while_preparing(start, earlier):
     with locked(artifact_of_b(earlier).parent):  # Holds it in that stage.
         host = start()
@@ -111,6 +113,7 @@ def test_a_shape_beyond_the_memory_limit(start):
     assert host.says("use a smaller shape")
 
 
+@on_the_host
 def test_a_length_whose_check_is_beyond_the_memory_limit(start, earlier):
     lengths = f"timing.sequence_length=[{earlier.reports()['b'].shapes[0].sequence_length}, 200]"
     host = start("--set", lengths, "--set", "launcher.memory_mb=200")

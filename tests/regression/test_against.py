@@ -115,7 +115,7 @@ def test_each_side_gets_its_own_code_and_libraries(tmp_path, monkeypatch):
     [
         (["--against", "nowhere", "spec.toml"], "has no commit `nowhere`"),
         (["--against", "--output=x", "spec.toml"], "has no commit `--output=x`"),
-        (["--against", "HEAD", "a", "b"], "or --against GIT_REF and one SPEC"),
+        (["--against", "HEAD", "a", "."], "or --against GIT_REF and one SPEC"),
         (["spec.toml"], "give two folders"),
         ([".", ".", "--set", "seed=1"], "--set is for --against"),
     ],

@@ -149,7 +149,7 @@ def test_pairs_and_regression_equal_transformers_row_by_row(tmp_path, monkeypatc
     import transformers
     from scipy.stats import spearmanr
 
-    monkeypatch.setattr(features, "_SORTED_RUN", 8)
+    monkeypatch.setattr(features.Features, "sorted_run", 8)
     model = save_tiny_bert(tmp_path / "model", labels=["score"])
     rows = [(f"a {'b ' * (index * 7 % 11)}c", f"d e{index}", index % 5 - 2) for index in range(20)]
     (tmp_path / "pairs.csv").write_text("".join(f"{first};{second};{score},0\n" for first, second, score in rows))
@@ -254,7 +254,7 @@ print(sorted({"torch", "transformers", "datasets", "evaluate"} & set(sys.modules
 
 
 def test_memory_does_not_hold_the_rows(tmp_path, tiny_bert, monkeypatch):
-    monkeypatch.setattr(features, "_SORTED_RUN", 64)
+    monkeypatch.setattr(features.Features, "sorted_run", 64)
 
     def peak(count):
         context = encoded(tmp_path, tiny_bert, REVIEWS).context

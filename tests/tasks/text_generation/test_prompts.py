@@ -132,7 +132,7 @@ def test_calibration_reads_the_prompts_alone(ask):
 @pytest.mark.parametrize(
     ("keys", "fault"),
     [
-        ({"prompt": "{a}"}, '`prompt` is only for scoring = "choices" or "answers"'),
+        ({"scoring": "perplexity", "prompt": "{a}"}, '`prompt` is only for scoring = "choices" or "answers"'),
         ({"scoring": "answers", "choices": ["a", "b"]}, '`choices` is only for scoring = "choices"'),
         ({"scoring": "answers", "max_tokens": 9}, '`max_tokens` is only for scoring = "perplexity"'),
         ({"scoring": "choices"}, "needs their columns"),

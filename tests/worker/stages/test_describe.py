@@ -58,7 +58,7 @@ def test_no_task_is_inferred_from_a_name_that_only_looks_like_ours(describe, kin
 @pytest.mark.skipif(transformers.utils.is_timm_available(), reason="timm is installed")
 def test_a_model_of_a_library_that_is_not_installed_is_explained(tmp_path):
     (tmp_path / "config.json").write_text('{"architecture": "resnet18", "pretrained_cfg": {}}')
-    with pytest.raises(UserError, match=r"requires the timm library.*one of: text-classification"):
+    with pytest.raises(UserError, match=r"needs timm; install evenbench\[timm\]"):
         context_for(tmp_path / "run", model=str(tmp_path))
 
 
