@@ -36,7 +36,7 @@ def drawn(page, chart, key):
 
 def test_charts_mark_a_disturbed_time_or_leave_it_out(page):
     page = page(report(), report("fast", 25, 4), disturbed(report(run=2)), disturbed(report("fast", 90, run=2)))
-    assert page.find_element("css selector", ".advice:not([hidden])").text.startswith("No advice")
+    assert page.find_element("css selector", ".advice:not([hidden]) .headline").text.startswith("No advice")
     assert texts(page, "#speedups, #scaling") == ["The timing was disturbed."] * 2
     assert "fast (disturbed)" in texts(page, "#latencies .ytick")
     assert drawn(page, "history", "y") == [[100], [25]]
@@ -55,7 +55,9 @@ def test_charts_draw_the_figures_and_follow_the_controls(page):
         report("alone", 7, hardware="Other", run=1),
         failed("broken", run=3),
     )
-    assert page.find_element("css selector", ".advice:not([hidden])").text.startswith("Ship fast: 5.00x faster")
+    assert page.find_element("css selector", ".advice:not([hidden]) .headline").text.startswith(
+        "Ship fast: 5.00x faster"
+    )
     assert "the worker crashed" in texts(page, "#failures")[0]
     assert (drawn(page, "tradeoff", "x"), drawn(page, "tradeoff", "y")) == ([[20], [100]], [[0.9], [0.91]])
     assert drawn(page, "tradeoff", "error_y")[0]["arrayminus"] == [pytest.approx(0.02)]
