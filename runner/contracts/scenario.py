@@ -30,6 +30,7 @@ class Step(ABC):
     # The last phase is the whole step.
     work: dict[str, tuple[float, str]]
     batch_size: int = 1
+    pools: int = 1  # Of threads, which work one after the other.
     # Where calls differ, as real rows do: every slice has this many, so that all experiments time the same ones.
     calls_per_slice: int | None = None
     # Where it has several phases: how long the first took in the latest run. A handover's delay falls on that one.

@@ -22,7 +22,7 @@ def profile(context: Context, request: Profile) -> Profiled:
         scenario.profile()  # One that has no profiler says so now.
         step = scenario.step(request.case)
         step.run()
-        pinning.pin_busy_threads(step.run, context.threads)
+        pinning.pin_busy_threads(step.run, context.threads, step.pools)
         warm_ms = min(clock.time_call(step.run) for _ in range(_WARM_CALLS))
         calls, total_ms = max(_LEAST_CALLS, min(_MOST_CALLS, int(_BUDGET_MS / warm_ms))), 0.0
         with scenario.profile() as spans:

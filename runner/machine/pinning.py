@@ -67,8 +67,8 @@ def _quota() -> float | None:
     return min(filter(None, (cgroups.cpu_quota(), float(os.environ.get(cgroups.QUOTA_VARIABLE, 0)))), default=None)
 
 
-def pin_busy_threads(work: Callable[[], object], threads: int) -> Pinning:
-    """Run `work`, and give each thread that took part a core of its own."""
+def pin_busy_threads(work: Callable[[], object], threads: int, pools: int = 1) -> Pinning:
+    """Run `work`, and give each thread that took part a core of its own. `pools` that work in turn share theirs."""
     unpin()
     before = _run_times()
     work()
@@ -79,16 +79,16 @@ def pin_busy_threads(work: Callable[[], object], threads: int) -> Pinning:
     cpus = list(dict.fromkeys([*usable_cores(), *allowed_cpus()]))
     if threads > len(cpus):
         return _unpinned(f"{threads} threads share {len(cpus)} CPU(s)", "Lower `threads`, or give the run more CPUs.")
-    if len(busy) > threads:
+    if len(busy) > 1 + pools * (threads - 1):
         cause = f"more threads did the work than the {threads} asked for"
         return _unpinned(cause, "Look for threads that the model or its libraries start, or raise `threads`.")
-    masks = {thread: {cpu} for thread, cpu in zip(busy, cpus, strict=False)}
+    masks = {thread: {cpu} for thread, cpu in zip(busy, [cpus[0], *cpus[1:threads] * pools], strict=False)}
     if threads > len(busy):  # A pool's thread that slept through this call must not wake on the caller's core.
         masks |= {thread: set(cpus[len(busy) :]) for thread in spent.keys() - set(busy)}
     if not (spent and all(_confine(thread, mask) for thread, mask in masks.items())):
         unpin()
         return _forbidden()
-    return Pinning(len(busy))
+    return Pinning(min(len(busy), threads))
 
 
 def keep_to_share(rank: int, ranks: int, threads: int) -> Notice | None:

@@ -125,7 +125,9 @@ class Launch:
         times: list[float] = []
         # A first call that compiles hides the pool's share of the work, so the second may have to show it.
         for _ in range(2):
-            pinned = pinning.pin_busy_threads(lambda: times.append(clock.time_call(step.run)), self.context.threads)
+            pinned = pinning.pin_busy_threads(
+                lambda: times.append(clock.time_call(step.run)), self.context.threads, step.pools
+            )
             if pinned.threads == self.context.threads:
                 break
         if pinned.failure:

@@ -5,7 +5,6 @@ The decoder takes those, `decoder_input_ids` of the new tokens, `past.N.key|valu
 It gives the last token's `logits`, the greedy `next_token` among those not suppressed, and `present.N.key|value`.
 """
 
-import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -81,11 +80,8 @@ def build_parts(backend: Backend, signature: Signature, examples: Examples) -> A
     def make(folder: Path) -> dict[str, Any]:
         for name, artifact in built.items():
             (inner := folder / _MODEL / name).mkdir(parents=True)
-            for file in set(artifact_files(artifact, folder)):
-                try:
-                    os.link(file, inner / file.name)
-                except OSError:  # The file system has no links.
-                    shutil.copyfile(file, inner / file.name)
+            for file in set(artifact_files(artifact, folder)):  # Copies: onnx refuses weights that have a second link.
+                shutil.copyfile(file, inner / file.name)
         return {}
 
     entry = context.cache.get("joined", {name: each.details["digest"] for name, each in built.items()}, make)

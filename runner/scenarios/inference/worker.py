@@ -36,7 +36,11 @@ class Inference(Scenario):
         return self._session.profile()
 
     def step(self, case: dict[str, Any]) -> Step:
-        shape = Shape.model_validate(case)
+        step = self._step(Shape.model_validate(case))
+        step.pools = 2 if self._task.signature().decoding else 1  # An encoder and a decoder may each have their own.
+        return step
+
+    def _step(self, shape: Shape) -> Step:
         if shape.sequence_length == "dataset":
             batches = self._real_rows(shape)
             length = max(map(self._task.length_of, batches))
