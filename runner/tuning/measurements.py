@@ -12,6 +12,7 @@ from statistics import fmean
 from typing import Literal
 
 from runner.contracts.requests import Encode, Preload, Survey, Versions
+from runner.core.errors import UserError
 from runner.engine.bench import Bench
 from runner.engine.identify import identify
 from runner.engine.placement import Placed
@@ -225,7 +226,11 @@ class Measurer:
         self.scored[trial.name] = trial.job.experiment
         if trial is self.baseline:
             self._baseline_on[part] = Evidence.of(trial.report)
-        return Loss.of(trial.report, self._baseline_on[part])
+        loss, job = Loss.of(trial.report, self._baseline_on[part]), trial.job
+        is_like_baseline = job.model == self.baseline.job.model and not job.experiment.service()
+        if job.gate and job.gate.min_agreement is not None and is_like_baseline and loss.drop and not loss.agreement:
+            raise UserError(f"{trial.report.task} has no agreement beside its score; give --max-score-drop alone")
+        return loss
 
     def _fit_rows_to_budget(self, rows: int) -> None:
         launch, score = self._took[self.baseline.name, "launch"], self._took[self.baseline.name, "score"]

@@ -29,8 +29,10 @@ def load_processor(model: Model, **options: Any) -> Callable[[Any], Array]:
 
     def process(image: Any) -> Array:
         image = image.convert(settings["mode"])
+        if settings["takes_images"]:
+            return np.asarray(processor(image)[PIXELS][0], np.float32)
         # Left to guess, it would take the rows of an image that is 1 or 3 pixels high for its channels.
-        given = image if settings["takes_images"] else np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+        given = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
         return np.asarray(processor(given, input_data_format="channels_first")[PIXELS][0], np.float32)
 
     return process

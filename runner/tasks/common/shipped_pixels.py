@@ -16,6 +16,6 @@ def pixels_of(file: str) -> tuple[dict[str, Any], tuple[int, int]]:
     if image.mode.startswith("I;16"):  # Pillow would clip these at 255.
         image = Image.fromarray((np.asarray(image) // 256).astype(np.uint8))
     image = image.convert("RGB").convert(SETTINGS["mode"])
-    given = image if SETTINGS["takes_images"] else np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
-    pixels = PROCESSOR(given, input_data_format="channels_first")["pixel_values"]
-    return {"pixel_values": np.asarray(pixels, np.float32)}, image.size
+    planes = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+    found = PROCESSOR(image) if SETTINGS["takes_images"] else PROCESSOR(planes, input_data_format="channels_first")
+    return {"pixel_values": np.asarray(found["pixel_values"], np.float32)}, image.size
