@@ -18,7 +18,7 @@ SPEC = """
 model = "model.onnx"
 device = "cpu"
 launcher = { name = "process" }
-timing = { seconds = 1, max_seconds = 20 }
+timing = { seconds = 1, precision = 0.01, max_seconds = 20 }
 experiment = [{ backend = "onnxruntime" }]
 """
 
