@@ -62,8 +62,8 @@ def compare_pair(old: Report, new: Report, limits: Limits) -> Iterator[Finding]:
             yield name, "unclear", "it was not timed beside the old side"
         else:
             slowdown = Estimate(*(1 / row[key] - 1 for key in ("speedup", "speedup_high", "speedup_low")))
-            times = f"{wording.duration(partner['latency_p50_ms'])}, now {wording.duration(row['latency_p50_ms'])}"
-            yield name, *_judge(slowdown, times, limits)
+            # Not both medians: where the machine changes speed, they can be far from the paired figure.
+            yield name, *_judge(slowdown, f"from {wording.duration(partner['latency_p50_ms'])}", limits)
     unpaired = None if after[0]["score_delta"] is not None else "the two sides' examples could not be paired"
     for finding in _score(before[0] | {"data_id": after[0]["data_id"]}, after[0], limits.max_score_drop, unpaired):
         yield finding
