@@ -52,6 +52,10 @@ class Goal:
         """The whole intervals are within the budget."""
         return not self._decide(loss, strict=True).objection
 
+    def needs_no_fallback(self, loss: Loss) -> bool:
+        """It passes with room to spare. A strict goal asks for the whole intervals, so room means twice their width."""
+        return self.is_sure(_with_more_examples(loss, 1 / 4) if self.strict else loss)
+
     def is_ruled_out(self, loss: Loss) -> bool:
         """More rows would not save it."""
         return self._decide(loss).verdict == "not good"

@@ -183,7 +183,7 @@ class Search:
         return len(leaders) == MOST_FINALISTS or any(map(self._is_sure, leaders))
 
     def _is_sure(self, attempt: Attempt) -> bool:
-        return bool(attempt.loss and self._goal.is_sure(attempt.loss))
+        return bool(attempt.loss and self._goal.needs_no_fallback(attempt.loss))
 
     def _speed(self, attempt: Attempt) -> float:
         """More exclusions cannot be faster than fewer, whatever a quick timing says."""

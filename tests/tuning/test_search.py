@@ -133,6 +133,10 @@ def test_a_lone_recipe_that_only_just_passes_gets_safer_variants():
     assert finalists(done) == ["int8", "int8-except-1", "int8-except-4"]
 
 
+def test_a_strict_goal_that_is_only_just_met_gets_a_fallback():
+    assert finalists(search(strict=True, a=(9, loss(0, 0.009)), b=(5, loss(0, 0.001, 0)))[0]) == ["a", "b"]
+
+
 def test_strict_goes_by_the_bound():
     assert finalists(search(strict=True, a=(9, LIKELY), b=(2, SURE))[0]) == ["b"]
     assert finalists(search(strict=True, a=(9, LIKELY), b=(2, loss(0.005, changed=0.001)))[0]) == ["b"]
