@@ -53,9 +53,10 @@ def dev_path(path: Path) -> Path:
 def write_both(entries: Sequence[Entry], path: Path) -> None:
     """Every row goes to `X.dev.parquet`, and the rows to benchmark go to `X.parquet`."""
     for rows, target in ((entries, dev_path(path)), ([entry for entry in entries if entry.included], path)):
-        columns = {name: _array(list(map(value_of, rows)), kind) for name, (kind, _, value_of) in COLUMNS.items()}
-        table, sink = Table.from_pydict(columns, metadata={VERSION_KEY: str(SCHEMA_VERSION)}), io.BytesIO()
-        arro3.io.write_parquet(table, sink, compression="snappy", key_value_metadata={VERSION_KEY: str(SCHEMA_VERSION)})
+        columns = [_array(list(map(value_of, rows)), kind) for kind, _, value_of in COLUMNS.values()]
+        sink, version = io.BytesIO(), {VERSION_KEY: str(SCHEMA_VERSION)}
+        table = Table.from_arrays(columns, names=list(COLUMNS), metadata=version)
+        arro3.io.write_parquet(table, sink, compression="snappy", key_value_metadata=version)
         write_atomically(target, sink.getvalue())
 
 
