@@ -13,14 +13,14 @@ from runner.results.render.html import STYLE
 from runner.results.render.layout import line, print_table, say, say_path
 from runner.results.rows import group_by
 
-_LAYERS_ON_TERMINAL = 8
+_LAYERS_ON_TERMINAL, _KINDS_NAMED = 8, 3
 
 
 def print_explanation(console: Console, found: Explanation) -> None:
-    def table(cells: list[list[str]]) -> None:
+    def table(cells: list[list[str]], *, ends_in_words: bool = True) -> None:
         headings, *rows = cells
         texts = [[line(cell, "bold") for cell in headings], *(list(map(line, row)) for row in rows)]
-        print_table(console, texts, ends_in_words=True)
+        print_table(console, texts, ends_in_words=ends_in_words)
 
     for shape, (baseline, *others) in group_by(found.accounts, lambda each: each.shape).items():
         for account in (baseline, *others):
@@ -32,7 +32,10 @@ def print_explanation(console: Console, found: Explanation) -> None:
         for other in others:
             console.print()
             say(console, gap_title(baseline, other), "bold")
-            table(gap_cells(baseline, other))
+            cells = gap_cells(baseline, other)
+            table([row[:-1] for row in cells], ends_in_words=False)
+            for kind, *_, operators in [row for row in cells[1:] if row[-1]][:_KINDS_NAMED]:
+                say(console, f"{kind.capitalize()}: mostly {operators}.")
 
 
 def write_page(found: Explanation) -> Path:

@@ -52,8 +52,10 @@ _TABLE: dict[str, tuple[str, Cell | None]] = {
     "size_mb": ("Size", None),
     "load_s": ("Load", None),
     "hardware": ("Hardware and data", lambda row: (row["hardware"], short_name(row["dataset"] or ""))),
-    "started_at": ("Started (UTC)", lambda row: (row["started_at"][:10], row["started_at"][11:19])),
-    "commit": ("Commit", lambda row: (short_commit(row), row["tags"] or "")),
+    "started_at": (
+        "Started (UTC)",
+        lambda row: (row["started_at"][:10], f"{row['started_at'][11:19]} {short_commit(row)}".strip()),
+    ),
 }
 
 

@@ -1,7 +1,7 @@
 import pytest
 from selenium.webdriver.support.select import Select
 
-from runner.core.records import ChangedExample, Notice
+from runner.core.records import ChangedExample, Cost, Notice
 from runner.results.report import Provenance
 from tests.support.reports import HOSTILE, disturbed, failed, phase, report, runner, save, scored, shape
 
@@ -127,6 +127,7 @@ def test_nothing_is_clipped(page, width):
     quality = scored(0.9, (-0.011, -0.032, 0.004), agreement=0.97)
     name, hardware = "onnxruntime-static-int8-per-channel@threads=2", "AMD EPYC (family 25, model 17), 2 CPUs"
     both = {"provenance": origin, "hardware": hardware, "load_s": 3.21}
+    both["load_cost"] = Cost(peak_ram_mb=1234, vram_used_mb=12345)
     other = report("base", spec="other", model="distilbert/distilbert-base-uncased-finetuned-sst-2-english")
     page = page(report(quality=scored(0.91), **both), report(name, 25, 4, quality=quality, **both), other)
     sizes = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
