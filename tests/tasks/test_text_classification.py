@@ -269,8 +269,8 @@ def test_memory_does_not_hold_the_rows(tmp_path, tiny_bert, monkeypatch):
         finally:
             tracemalloc.stop()
 
-    few = peak(300)
-    assert peak(700) - few < 400 * 300  # A tenth of the added text.
+    few = peak(400)  # Over a megabyte, which is as much as is searched for the names of clips.
+    assert peak(800) - few < 400 * 300  # A tenth of the added text.
 
 
 def test_a_model_with_no_tokenizer_is_refused(tmp_path):
