@@ -170,6 +170,12 @@ def test_a_run_is_gated_and_resumed(tmp_path, tiny_gguf, monkeypatch):
     assert (rows["decode"]["quantization"], rows["decode"]["model"]) == ("Q8_0", str(model / "f32.gguf"))
     assert "that hold the model" in first["q8"].shapes[0].phases["decode"].cost.methods["peak_ram_mb"]
     assert run("--resume")["q8"].finished_at == first["q8"].finished_at
+    done = CliRunner().invoke(main, ["export", str(next(Path("results").rglob("q8.json"))), "shipped"])
+    assert done.exit_code == 0, done.output
+    [weights], script = Path("shipped").glob("*.gguf"), Path("shipped/serve.sh").read_text()
+    assert weights.read_bytes() == Path(first["q8"].artifact.path).read_bytes()
+    assert ("llama-server" in script, weights.name in script, str(tmp_path.parent) in script) == (True, True, False)
+    assert CliRunner().invoke(main, ["verify", "shipped"]).exit_code == 0
     with (model / "f32.gguf").open("ab") as file:
         file.write(bytes(32))
     assert run("--resume")["q8"].finished_at > first["q8"].finished_at
