@@ -1,7 +1,7 @@
 """Models in, and folders out. Each folder is verified in a new environment that has only its own requirements.
 
 `modules` takes a convolutional and a recurrent module from `init` to a tuned folder. `hub` holds `tune`'s MiniLM
-against the Hub's ready int8 file.
+against the Hub's ready int8 file. `tasks` exports the ready specs of the tasks that `task_references` leaves out.
 """
 
 import json
@@ -41,6 +41,7 @@ class Recurrent(nn.Module):
         states, last = self.lstm(steps)
         return {"logits": self.head(states[:, -1]), "state": last}
 """
+READY_SPECS = ("bert-ort", "ner", "qa", "embeddings", "images", "smollm2")
 ROWS = {"convolutional": (3, 48, 48), "Recurrent": (64, 32)}
 
 
@@ -111,7 +112,19 @@ def hub(scratch: Path) -> list[Target]:
     ]
 
 
+def tasks(scratch: Path) -> list[Target]:
+    targets, quick = [], ["--set", "timing.seconds=0.1", "--launcher", "process", "--only", "pytorch", "--only", "ort"]
+    for name in READY_SPECS:
+        if runner(scratch, "run", name, *quick):
+            sys.exit(f"MISSED: {name} did not run")
+        [report] = (scratch / "results" / name).glob("*/ort.json")
+        if runner(scratch, "export", report, name):
+            sys.exit(f"MISSED: {name} was not exported")
+        targets.append(verified(scratch, scratch / name, name))
+    return targets
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (modules, hub)}
+    parts = {part.__name__: part for part in (modules, hub, tasks)}
     with tempfile.TemporaryDirectory() as folder:
         finish(*(target for name in sys.argv[1:] or parts for target in parts[name](Path(folder))))
