@@ -7,6 +7,7 @@ from click.testing import CliRunner
 from runner.cli import main
 from runner.scenarios.operators.traces.filters import FILTERS, filter_of
 from runner.scenarios.operators.traces.load import load_trace
+from tests.support.modules import save_images, save_modules
 
 TRACE = """Operator: aten.mm.default
 cnt: 2, ((T([64, 64], f32), T([64, 64], f32)), {})
@@ -84,3 +85,15 @@ def test_record(tmp_path, tiny_bert):
     assert calls["aten.gelu.default", "((T([3, 16, 64], f32),), {})"] == 2  # One in each layer.
     assert "aten.gelu_backward.default" in {name for name, _ in calls}
     assert "exists" in trace("record tiny.toml", code=2)
+
+
+def test_a_module_is_recorded_in_the_shapes_of_its_rows(tmp_path):
+    save_modules(tmp_path)
+    save_images(tmp_path / "rows.npz")
+    (tmp_path / "own.toml").write_text(
+        'model = "own_models.py:convolutional"\ndataset.path = "rows.npz"\ntiming.batch_size = 5\n'
+        '[[experiment]]\nbackend = "pytorch"\n'
+    )
+    trace("record own.toml --launcher process")
+    first = next(entry for entry in load_trace("own.txt") if entry.op_name == "aten.convolution.default")
+    assert first.args.startswith("((T([5, 3, 12, 12], f32), T([16, 3, 3, 3], f32)")

@@ -21,6 +21,7 @@ from runner.scenarios.operators.traces.entry import Entry
 from runner.scenarios.operators.traces.filters import FILTERS
 from runner.scenarios.operators.traces.selection import memory_needed
 from runner.spec.model import Spec
+from runner.spec.sources import source_of
 
 _BATCH = 64
 
@@ -88,7 +89,9 @@ def _eager(spec: Spec) -> Spec:
     # In inference mode, composites such as `linear` would be recorded in place of the operators that they call.
     eager = tuple(one.model_copy(update={"compile": False, "inference_mode": False}) for one in experiments)
     timing = spec.timing.model_copy(update={"seconds": 1})
-    dataset = spec.dataset if "dataset" in timing.sequence_length else None
+    # Rows are read only where they give the shapes, as they do for a module of the user's own.
+    is_own = source_of(eager[0].model or spec.model) != "transformers"
+    dataset = spec.dataset if is_own or "dataset" in timing.sequence_length else None
     return spec.model_copy(update={"experiment": eager, "timing": timing, "dataset": dataset})
 
 

@@ -113,7 +113,8 @@ def _shape(name: str, told: Told, arrays: Sequence[Array]) -> Axes:
         return of_rows
     if not told.shape:
         raise UserError(
-            f"the shape of the input `{name}` is not known; add a [dataset] with its rows, or give it, {example}"
+            f"the shape of the input `{name}` is not known; give it, {example}, "
+            "or unless you train, add a [dataset] with its rows"
         )
     first, *rest = told.shape
     free = [axis for axis in rest if isinstance(axis, str)]
