@@ -3,6 +3,7 @@
 import random
 import time
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Generic, TypeVar
@@ -129,7 +130,8 @@ class Measurement(ABC, Generic[Key]):
         for number, trials in enumerate(groups):
             for done, case in enumerate(cases, start=stage.index(self.launches) * steps + number * len(cases)):
                 self.show_progress(label, done, len(stage) * steps)
-                if self._is_wanted(case) and (loaded := _load([one for one in trials if self.takes_part(one, case)])):
+                taking_part = [one for one in trials if self.takes_part(one, case)]
+                if self._is_wanted(case) and (loaded := _load(taking_part, self.launches)):
                     self.time_case(case, loaded, self.launches)
             Worker.unload_all(trial.worker for trial in trials)
         self.launches += 1
@@ -142,9 +144,10 @@ class Measurement(ABC, Generic[Key]):
         return any(self.takes_part(trial, case) for trial in alive(self.trials) if not trial.report.finished_at)
 
 
-def _load(trials: Sequence[Trial]) -> list[Trial]:
+def _load(trials: Sequence[Trial], launch: int) -> list[Trial]:
     """Launch those that are not loaded, all at once. Returns those that then are."""
-    waiting = [trial for trial in alive(trials) if not trial.worker.loaded]
+    waiting = deque(trial for trial in alive(trials) if not trial.worker.loaded)
+    waiting.rotate(-launch)  # Being loaded first can change a launch's speed a little, so they take turns at that too.
     for trial in waiting:
         with trial.guard():
             trial.worker.begin(Load(), trial.assignment)

@@ -29,6 +29,11 @@ def test_all_shapes_share_one_cold_start_and_the_launches(loads):
     assert loads("abc", batch_size=[1, 8], sequence_length=[16, 64]) == dict.fromkeys("abc", 1 + LAUNCHES)
 
 
+def test_each_is_loaded_first_in_its_share_of_the_launches(script, loads):
+    loads("abc")
+    assert script.names("Load")[-3 * LAUNCHES :] == list("abcbcacab")
+
+
 def test_the_baseline_is_launched_again_for_each_group(loads):
     assert loads("abcdefg") == dict.fromkeys("bcdefg", 1 + LAUNCHES) | {"a": 1 + 2 * LAUNCHES}
 
