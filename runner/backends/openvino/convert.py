@@ -12,7 +12,7 @@ from runner.backends.onnx.feeds import feed_any_graph
 from runner.backends.onnx.quantization import NO_ROWS, quantization_details
 from runner.backends.openvino.layers import int8_layers
 from runner.backends.openvino.options import NncfQuantization
-from runner.backends.openvino.session import cause_of, inputs_of
+from runner.backends.openvino.session import cause_of, inputs_of, shared_core
 from runner.contracts.backend import Examples
 from runner.contracts.context import Context
 from runner.core.errors import UserError
@@ -24,7 +24,7 @@ def convert(
     """Write the graph to `path`, and return what the report says of it."""
     context.progress("converting for OpenVINO")
     try:
-        model = ov.Core().read_model(source)
+        model = shared_core().read_model(source)
     except RuntimeError as error:
         raise UserError(f'OpenVINO cannot read {source} ({cause_of(error)}); use backend = "onnxruntime"') from error
     details: dict[str, Any] = {}

@@ -10,7 +10,7 @@ from openvino import opset13
 
 from runner.backends.onnx.feeds import feed_any_graph
 from runner.backends.onnx.quantized_share import Layer, recurrent_layer
-from runner.backends.openvino.session import inputs_of
+from runner.backends.openvino.session import inputs_of, shared_core
 from runner.contracts.backend import Examples
 from runner.contracts.context import Context
 
@@ -27,7 +27,7 @@ _DEQUANTIZING = ("Convert", "Multiply", "Subtract", "Reshape", "Transpose")
 
 def layers_of(context: Context, path: Path, examples: Examples, length: int) -> list[Layer]:
     """Their shapes come from running a graph that returns them."""
-    core = ov.Core()
+    core = shared_core()
     model = core.read_model(path)
     ops = [op for op in model.get_ordered_ops() if op.get_type_name() in _LAYERS and op.get_input_size() == 2]
     places = [(op, place) for op in model.get_ordered_ops() if (place := _RECURRENT.get(op.get_type_name()))]

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -77,8 +77,15 @@ class OpenVinoSession(GraphSession):
         return request.get_output_tensor(self._index["next_token"]).data, cache
 
 
+@cache
+def shared_core() -> Any:
+    """Each Core replaces the stack for signal handlers, and puts back the one before it when it is freed. That one may
+    be gone by then, and the next signal would crash the process. So there is one Core, and it is never freed."""
+    return ov.Core()
+
+
 def _compile(context: Context, artifact: Artifact) -> Any:
-    core, settings = ov.Core(), artifact.details["compile_with"]
+    core, settings = shared_core(), artifact.details["compile_with"]
     # Without the instructions, OpenVINO may emulate bf16, or use fp32 instead.
     if context.job.experiment.dtype == "bf16" and "BF16" not in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
         raise UserError('this CPU has no bf16 instructions that OpenVINO can use; remove dtype = "bf16"')

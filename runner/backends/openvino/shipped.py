@@ -10,11 +10,14 @@ os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 
 import openvino as ov
 
+# One for all graphs: after two Cores are freed in the order that they were made, a signal crashes the process.
+CORE = ov.Core()
+
 
 class Graph:
     def __init__(self, path: Path, settings: dict[str, Any]) -> None:
         options = settings["compile_with"] | {"INFERENCE_NUM_THREADS": settings["threads"]}
-        self.compiled = ov.Core().compile_model(path, "CPU", options)
+        self.compiled = CORE.compile_model(path, "CPU", options)
         self.inputs = {}
         for port in self.compiled.inputs:
             shape = [size.get_length() if size.is_static else None for size in port.get_partial_shape()]

@@ -12,6 +12,7 @@ import pytest
 import torch
 import transformers
 
+from runner.backends.openvino.session import shared_core
 from runner.core.errors import UserError
 from tests.support.backends import CLASSIFIER, EXAMPLES, backend_with, batch_of, build_and_load, reference_logits
 from tests.support.contexts import context_for
@@ -20,7 +21,7 @@ from tests.support.scoring import scored
 
 OPENVINO = {"backend": "openvino"}
 FEW_ROWS = replace(EXAMPLES, calibration=lambda: [batch_of(1, 6), batch_of(1, 9)])  # NNCF is slow on each row.
-HAS_BF16 = "BF16" in ov.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+HAS_BF16 = "BF16" in shared_core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
 def int8(**settings):
@@ -66,7 +67,7 @@ def test_the_int8_file_ships_alone(tmp_path, tiny_bert):
     assert session.runtime().details["layers_by_precision"].keys() & {"i8", "u8"}
     for name in (Path(artifact.path).name, *artifact.details["external_data"]):
         shutil.copy(Path(artifact.path).with_name(name), tmp_path)
-    shipped = ov.Core().compile_model(tmp_path / "model.xml", "CPU", artifact.details["compile_with"])
+    shipped = shared_core().compile_model(tmp_path / "model.xml", "CPU", artifact.details["compile_with"])
     batch = batch_of(4, 12)
     np.testing.assert_allclose(shipped(batch)["logits"], session.run(batch)["logits"], atol=1e-5)
     assert 1e-4 < np.abs(session.run(batch)["logits"] - reference_logits(tiny_bert, batch)).mean() < 0.5
@@ -116,6 +117,33 @@ def test_a_second_run_with_no_weights_is_light_and_can_fork(tmp_path, tiny_bert,
     session_for(context)
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     subprocess.run([sys.executable, "-c", SECOND_RUN, context.assignment.model_dump_json()], check=True)
+
+
+SIGNAL_AFTER_TWO_GRAPHS = """
+import gc, signal, sys
+from runner.contracts.assignment import Assignment
+from runner.contracts.context import Context
+from runner.contracts.requests import Build
+from runner.backends.openvino.session import _compile
+from runner.backends.openvino.shipped import Graph
+
+context = Context(Assignment.model_validate_json(sys.argv[1], context="resolved"))
+artifact = Build().answer(context)
+settings = dict(artifact.details, threads=1)
+first, second = ({} for _ in range(2))
+del first, second
+gc.collect()
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
+signal.raise_signal(signal.SIGTERM)
+"""
+
+
+@pytest.mark.parametrize("opening", ["_compile(context, artifact)", "Graph(artifact.path, settings)"])
+def test_a_signal_is_handled_after_two_graphs_are_freed(tmp_path, tiny_bert, opening):
+    context = context_for(tmp_path, OPENVINO, model=str(tiny_bert))
+    session_for(context)
+    script = SIGNAL_AFTER_TWO_GRAPHS.format(opening)
+    assert subprocess.run([sys.executable, "-c", script, context.assignment.model_dump_json()]).returncode == 7
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "llama"])
