@@ -1,6 +1,7 @@
 """Fixtures that tests of every part share."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -46,6 +47,15 @@ def private_folders(tmp_path_factory):
         patch.setenv("COLUMNS", "1000")  # So that no phrase that a test looks for is wrapped.
         patch.delenv("GITHUB_STEP_SUMMARY", raising=False)
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def signal_handlers_restored():
+    """A command that a test calls in this process installs its own."""
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    yield
+    for number, handler in before.items():
+        signal.signal(number, handler)
 
 
 @pytest.fixture(scope="session")

@@ -22,7 +22,6 @@ def project(tmp_path_factory):
     save_images(folder / "rows.npz")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        patch.setattr("signal.signal", lambda *_: None)
         assert runner("init", "own_models.py:convolutional", "--dataset", "rows.npz").exit_code == 0
         done = runner("run", "own_models.toml", "--only", "pytorch", "--only", "ort-int8", *QUICK)
         assert done.exit_code == 0, done.output

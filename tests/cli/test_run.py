@@ -28,7 +28,6 @@ ML_LIBRARIES = {"torch", "transformers", "onnxruntime", "datasets"}
 @pytest.fixture
 def script(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
     (tmp_path / "specs").mkdir()
     (tmp_path / "specs" / "mine.toml").write_text(SPEC)
     return use_script(monkeypatch, Script(latency=lambda name, *_: 30.0 if name == "pytorch" else 10.0))
@@ -90,7 +89,6 @@ def test_the_host_imports_no_ml_library(arguments):
 def test_auto_says_why_it_takes_process_and_an_unknown_model_fails_alone(tiny_bert, tmp_path, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none.sock")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setattr("signal.signal", lambda *_: None)
     (tmp_path / "s.toml").write_text(SPEC.replace("pytorch", "onnxruntime") + f'model = "{tiny_bert}"')
     quick = ("--set", "timing.seconds=0.01", "--set", "timing.launches=2")
     done = invoke("run", str(tmp_path / "s.toml"), "--results", str(tmp_path), *quick)

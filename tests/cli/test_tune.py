@@ -61,7 +61,6 @@ def spec(tmp_path, fragile_bert, texts, monkeypatch):
         experiment = [{{ backend = "pytorch", threads = 1 }}]
     """)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("runner.cli.tune.treat_termination_as_interruption", lambda: None)
 
 
 def tune(*flags):

@@ -30,7 +30,6 @@ backend = "onnxruntime"
 def project(slurm, awkward_project, monkeypatch):
     (awkward_project / "spec.toml").write_text(SPEC)
     monkeypatch.chdir(awkward_project)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
     yield awkward_project
     for submission in submissions(awkward_project / "results"):
         subprocess.run(["scancel", f"--name={submission.job_name}"], check=True)

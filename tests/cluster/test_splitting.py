@@ -29,7 +29,6 @@ backend = "onnxruntime"
 @pytest.fixture
 def project(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setenv("PATH", "")
     (tmp_path / "wide.toml").write_text(SPEC)
     return tmp_path

@@ -79,8 +79,8 @@ class OpenVinoSession(GraphSession):
 
 @cache
 def shared_core() -> Any:
-    """Each Core replaces the stack for signal handlers, and puts back the one before it when it is freed. That one may
-    be gone by then, and the next signal would crash the process. So there is one Core, and it is never freed."""
+    """A Core that uses the CPU replaces the stack for signal handlers, and puts the old one back when it is freed. If
+    that was another Core's and is gone, the next signal crashes the process. So there is one, and it is never freed."""
     return ov.Core()
 
 

@@ -147,7 +147,6 @@ def test_a_run_is_gated_and_resumed(tmp_path, tiny_gguf, monkeypatch):
     import tomli_w
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
     model = shutil.copytree(tiny_gguf, tmp_path / "model")
     experiments = [LLAMA | {"name": "f32"}, LLAMA | {"name": "q8", "quantization": "Q8_0"}]
     spec = {
