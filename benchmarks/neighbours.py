@@ -1,8 +1,9 @@
 """Does a speedup stay true on a busy machine? PyTorch against int8, beside processes that take a core in bursts.
 
-It takes about half an hour. A number as argument replaces the 20 runs beside each neighbour.
+It takes about half an hour, and an hour with --precision.
 """
 
+import argparse
 import subprocess
 import sys
 import tempfile
@@ -76,4 +77,10 @@ def main(runs: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 20)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", type=int, nargs="?", default=20, help="beside each neighbour")
+    parser.add_argument("--precision", action="store_true", help="time to within 2%%, for up to 90 s")
+    arguments = parser.parse_args()
+    if arguments.precision:
+        SPEC["timing"] |= {"precision": 0.02, "max_seconds": 90}
+    main(arguments.runs)
